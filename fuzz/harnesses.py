@@ -15,9 +15,10 @@ from PIL import Image
 
 import feedmill as fm
 from feedmill import kernels
-from feedmill.core import images, png
+from feedmill.codecs import images, png
+from feedmill.core.decoding import common_field
 from feedmill.core.field import Field
-from feedmill.core.fitting import RowError
+from feedmill.errors import RowError
 from feedmill.formats.pickles import load_pickle
 from feedmill.formats.tfrecord.decoding import Decoder
 from feedmill.formats.tfrecord.framing import Records
@@ -220,7 +221,7 @@ class Png:
         header = images.header_of(blob)
         if header is None or header.height * header.width > 1 << 20:
             return
-        field = images.common_field([header])
+        field = common_field([header])
         kind, pixels = agreed(images.decode, [blob], field.dtype, field.shape, refusal=RowError)
         if kind == "data" and blob[24] == 8 and blob[25] != 3:  # Eight bits, and no palette.
             try:

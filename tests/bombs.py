@@ -18,7 +18,7 @@ import numpy as np
 from tfrecord_tools import checksum, example, field, frame, varint
 
 import feedmill as fm
-from feedmill.core import png
+from feedmill.codecs import png
 from feedmill.storage.output import TAIL_BYTES
 
 PIECE = 16 << 20

@@ -16,9 +16,9 @@ from feedmill.formats.idx import read_idx, write_idx
 from feedmill.formats.reading import open, splits
 from feedmill.formats.tfrecord.examples import decode_example, encode_example
 from feedmill.formats.tfrecord.records import RecordWriter, read_records
-from feedmill.formats.verify import verify
 from feedmill.formats.writing import write
 from feedmill.pipeline.loader import Loader
+from feedmill.tools.verify import verify
 
 __all__ = [
     "Dataset",

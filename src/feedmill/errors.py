@@ -65,3 +65,19 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FeedmillWarning, stacklevel=level)
+
+
+class RowError(SchemaError):
+    """One row of a batch is at fault. Whoever knows where the row came from calls `at`."""
+
+    def __init__(self, message: str, row: int = 0, is_damage: bool = False) -> None:
+        super().__init__(message)
+        self.row = row
+        self.is_damage = is_damage
+
+    def at(self, path: str | None, record: int | None, offset: int | None = None) -> FeedmillError:
+        if self.is_damage:
+            return FormatError(str(self), path, record, offset)
+        if path is None:
+            return SchemaError(f"row {record}: {self}")
+        return SchemaError(located(str(self), path, record, offset))

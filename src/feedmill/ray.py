@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from feedmill.casting import objects
 from feedmill.core.columns import Batch, Column
-from feedmill.core.dataset import Dataset
+from feedmill.core.dataset import Dataset, needs_probe, plan_of, with_schema
 from feedmill.core.field import Field, Schema, array_dtype, checked_schema, is_text
 from feedmill.core.plan import row_size
 from feedmill.core.ragged import Ragged
 from feedmill.core.source import Cuts
-from feedmill.core.values import objects
 from feedmill.errors import FeedmillError, SchemaError
 from feedmill.formats import writing
 from feedmill.formats.outgoing import DatasetRows
@@ -117,11 +117,12 @@ class _ClusterRows(DatasetRows):
                 f"Ray's workers need a feedmill Dataset to read, not {dataset!r:.60}; "
                 "get one from open, load or from_arrays"
             )
-        if dataset._needs_probe():  # A map may need what only the workers have.
+        if needs_probe(dataset):  # A map may need what only the workers have.
             dataset = copy.copy(dataset)
-            [dataset._probed] = _run(lambda data: data.schema, [dataset], label)
+            [probed] = _run(lambda data: data.schema, [dataset], label)
+            dataset = with_schema(dataset, probed)
         super().__init__(dataset, asked, keeps_encoded, label)
-        self.source = dataset._source
+        self.source = plan_of(dataset).source
 
     def length(self) -> int:
         self.source.count_with(functools.partial(_run, label="Counting"))

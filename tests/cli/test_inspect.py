@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import feedmill as fm
-from feedmill.formats import summary
 from feedmill.formats.table import FORMATS
 from feedmill.formats.tfrecord import inference
+from feedmill.tools import summary
 
 
 def counts(figures):

@@ -7,8 +7,8 @@ import pytest
 import feedmill as fm
 from feedmill import Field
 from feedmill.core.dataset import Dataset
+from feedmill.core.in_memory import ArraySource
 from feedmill.core.source import Chunk
-from feedmill.core.sources import ArraySource
 
 X = np.arange(600)
 TOKENS = [list(range(i % 4)) for i in X]

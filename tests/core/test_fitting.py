@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from feedmill import Field, SchemaError
+from feedmill.casting import LossyCastError, cast
 from feedmill.core.columns import as_column
-from feedmill.core.fitting import RowError, field_of, fit
-from feedmill.core.values import LossyCastError, cast
+from feedmill.core.fitting import field_of, fit
+from feedmill.errors import RowError
 
 INTEGERS = ["bool", "int8", "uint8", "int16", "int32", "uint32", "int64", "uint64"]
 FLOATS = ["float16", "float32", "float64"]

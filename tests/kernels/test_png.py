@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 import pytest
-from images.image_files import chunk, noise, opened, png_file, png_head
+from image_files import chunk, noise, opened, png_file, png_head
 
 from feedmill.kernels import twins
 

@@ -6,7 +6,7 @@ from typing import Any
 from feedmill.catalog import store
 from feedmill.catalog.table import NamedDataset, lookup
 from feedmill.core.dataset import Dataset, dataset_of
-from feedmill.core.sources import ArraySource
+from feedmill.core.in_memory import ArraySource
 from feedmill.errors import warn
 from feedmill.formats.split_names import choose_split
 from feedmill.kernels.codes import Array

@@ -11,12 +11,12 @@ import click
 from feedmill.cli.inputs import input_of
 from feedmill.cli.options import FORMAT, given, keywords, pairs, reading_options, sides
 from feedmill.cli.printing import counted, say
-from feedmill.formats.conversion import Changes, changed, warn_of_stale_splits, write_splits
 from feedmill.formats.reading import options_of
 from feedmill.formats.writing import entry_for_output
 from feedmill.formats.writing import write as write_here
 from feedmill.storage.compression import SUFFIXES
 from feedmill.storage.places import as_output
+from feedmill.tools.conversion import Changes, changed, warn_of_stale_splits, write_splits
 
 _LISTED_PATHS = 6
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)

@@ -13,9 +13,10 @@ from rich.cells import cell_len
 from feedmill.cli.inputs import input_of
 from feedmill.cli.options import given, reading_options
 from feedmill.cli.printing import say, say_table, table_lines
+from feedmill.core.dataset import plan_of
 from feedmill.core.field import Schema
-from feedmill.core.preview import as_json, cell_text, first_rows
 from feedmill.storage.progress import printable
+from feedmill.tools.preview import as_json, cell_text, first_rows
 
 _NARROWEST = 30
 
@@ -39,7 +40,7 @@ def command(
       feedmill head "train-*.tfrecord" -n 3
     """
     dataset = input_of(paths, given(**options)).open_one(split)
-    with contextlib.closing(first_rows(dataset._plan, count)) as rows:
+    with contextlib.closing(first_rows(plan_of(dataset), count)) as rows:
         if wants_json:
             for row in rows:
                 print(json.dumps({name: as_json(value) for name, value in row.items()}))

@@ -7,7 +7,7 @@ import click
 from feedmill.cli.inputs import input_of
 from feedmill.cli.options import given, reading_options
 from feedmill.cli.printing import counted, say
-from feedmill.formats.indexing import build_index
+from feedmill.tools.indexing import build_index
 
 
 @click.command("index")

@@ -12,16 +12,16 @@ from feedmill.catalog.loading import checked_root, load
 from feedmill.catalog.table import is_dataset_name, lookup
 from feedmill.core.dataset import Dataset
 from feedmill.core.field import Field
-from feedmill.core.pictures import raw_image_column
+from feedmill.core.roles import raw_image_column
 from feedmill.errors import DownloadError, FormatError
 from feedmill.formats import reading
 from feedmill.formats.report import Report
 from feedmill.formats.split_names import choose_split
-from feedmill.formats.verify import verify
 from feedmill.storage.files import File
 from feedmill.storage.places import locate
 from feedmill.storage.progress import printable
 from feedmill.storage.remote.urls import shown
+from feedmill.tools.verify import verify
 
 
 def input_of(paths: Sequence[str], options: dict[str, Any]) -> "Input":

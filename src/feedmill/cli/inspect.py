@@ -8,9 +8,9 @@ import click
 from feedmill.cli.inputs import Input, input_of
 from feedmill.cli.options import given, reading_options
 from feedmill.cli.printing import counted, say, say_table
-from feedmill.core.preview import shape_text
-from feedmill.formats.anatomy import Anatomy, explain
-from feedmill.formats.summary import summarise, total_of
+from feedmill.tools.anatomy import Anatomy, explain
+from feedmill.tools.preview import shape_text
+from feedmill.tools.summary import summarise, total_of
 
 _MOST_COLUMNS, _MOST_CLASSES = 200, 100
 _HEX_BYTES = 8

@@ -4,7 +4,7 @@ import click
 
 from feedmill.cli.options import storage_option
 from feedmill.cli.printing import counted, say
-from feedmill.formats.tfrecord.salvage import salvage
+from feedmill.tools.salvage import salvage
 
 
 @click.command("salvage")

@@ -11,9 +11,9 @@ import click
 from feedmill.cli.inputs import input_of
 from feedmill.cli.options import given, reading_options
 from feedmill.cli.printing import say
-from feedmill.formats.choosing import rows_of_class
 from feedmill.storage.output import publish
 from feedmill.storage.places import as_output
+from feedmill.tools.subsets import rows_of_class
 
 _PICTURES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".webp": "webp"}
 

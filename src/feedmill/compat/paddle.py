@@ -10,8 +10,8 @@ from feedmill.catalog.loading import load
 from feedmill.compat.namespace import Namespace, not_covered
 from feedmill.core.dataset import Dataset
 from feedmill.kernels.codes import Array
-from feedmill.pipeline.readers.reader import Reader
 from feedmill.readers import batch
+from feedmill.readers.reader import Reader
 
 __all__ = ["batch", "dataset", "reader"]
 

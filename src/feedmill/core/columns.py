@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from feedmill import kernels
+from feedmill.casting import objects
 from feedmill.core.ragged import Ragged, ragged
-from feedmill.core.values import as_array, objects
+from feedmill.core.values import as_array
 from feedmill.errors import SchemaError
 from feedmill.kernels.codes import Array, Ints, offsets_of
 

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from feedmill.core.chain import ChainedSource, take_from_parts
 from feedmill.core.columns import Batch
-from feedmill.core.dataset import Dataset
+from feedmill.core.dataset import Dataset, plan_of
 from feedmill.core.field import Field, Schema
-from feedmill.core.fitting import RowError, fit_batch, merged_schema
+from feedmill.core.fitting import fit_batch, merged_schema
 from feedmill.core.source import Source
-from feedmill.core.sources import ChainedSource, take_from_parts
 from feedmill.core.steps import Draw, Transform
+from feedmill.errors import RowError
 from feedmill.kernels.codes import Ints
 
 _ROW = "row"
@@ -28,9 +29,13 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     for part in parts:
         if not isinstance(part, Dataset):
             raise TypeError(f"concat takes a list of Datasets, not of {type(part).__name__}")
-    first, sources = parts[0], [part._source for part in parts]
-    if all((p._source.schema, p._steps) == (first._source.schema, first._steps) for p in parts):
-        return Dataset(ChainedSource(sources), first._steps)
+    first, sources = parts[0], [plan_of(part).source for part in parts]
+    if all(
+        (plan_of(p).source.schema, plan_of(p).requested_steps)
+        == (plan_of(first).source.schema, plan_of(first).requested_steps)
+        for p in parts
+    ):
+        return Dataset(ChainedSource(sources), plan_of(first).requested_steps)
     # Steps that differ must run before the rows are joined, and may need the Loader's seeds,
     # which a Source never sees. So the source gives row numbers, and a step reads the parts.
     numbers = _RowNumbers(sources)
@@ -61,11 +66,13 @@ class _ReadParts(Transform):
 
     @property
     def streams(self) -> int:  # type: ignore[override]
-        return max(sum(step.streams for step in part._steps) for part in self.parts)
+        return max(
+            sum(step.streams for step in plan_of(part).requested_steps) for part in self.parts
+        )
 
     def apply(self, batch: Batch, draw: Draw) -> Batch:
         def read(number: int, rows: Ints, places: Ints) -> Batch:
-            plan = self.parts[number]._plan
+            plan = plan_of(self.parts[number])
             stored = plan.source.take(rows, plan.columns)
             part = plan.finish(stored, draw._replace(rows=draw.rows[places]), rows)
             try:

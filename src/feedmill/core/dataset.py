@@ -15,9 +15,10 @@ from feedmill.core.decoding import image_steps
 from feedmill.core.field import Field, Schema, checked_schema, dtype_name
 from feedmill.core.fitting import field_of
 from feedmill.core.holdout import held_out_mask
-from feedmill.core.plan import Plan, handy_batch_size
+from feedmill.core.in_memory import ArraySource
+from feedmill.core.plan import Plan, auto_batch_size
+from feedmill.core.selection import SelectedSource
 from feedmill.core.source import Source
-from feedmill.core.sources import ArraySource, SelectedSource
 from feedmill.core.steps import Draw, KeepColumns, Transform, UserMap, WrongRowCountError
 from feedmill.core.values import checked_indices, checked_row, is_one_row
 from feedmill.errors import warn
@@ -67,15 +68,8 @@ class Dataset:
             self._probed = known or self._probe(before)
         return self._probed
 
-    def _needs_probe(self) -> bool:
-        try:
-            self._schema(may_probe=False)
-        except _NeedsProbeError:
-            return True
-        return False
-
     def _probe(self, before: "Dataset") -> Schema:
-        count = min(_PROBE_ROWS, handy_batch_size(self._source))
+        count = min(_PROBE_ROWS, auto_batch_size(self._source))
         with contextlib.closing(before._plan.batches(count)) as batches:
             given = next(batches, None) or before[:0]
         originals, identities = copy.deepcopy(given), dict(given)
@@ -94,7 +88,7 @@ class Dataset:
         return len(self._source)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for batch in self._plan.batches(min(256, handy_batch_size(self._source))):
+        for batch in self._plan.batches(min(256, auto_batch_size(self._source))):
             for values in zip(*batch.values(), strict=True):
                 yield dict(zip(batch, values, strict=True))
 
@@ -129,32 +123,24 @@ class Dataset:
             columns = "mapped"
         return f"<Dataset of {'uncounted' if length is None else f'{length:,}'} rows; {columns}>"
 
-    def _with_step(self, step: Transform) -> "Dataset":
-        result = Dataset(self._source, (*self._steps, step))
-        # A step that cannot work is refused now, unless that would take running a user's map.
-        with contextlib.suppress(_NeedsProbeError):
-            result._schema(may_probe=False)
-            result._steps = (*self._steps, step.bound_to(self._schema(may_probe=False)))
-        return result
-
     def select(self, indices: Any) -> "Dataset":
         """The rows that a slice, a list of indices or a boolean mask chooses, in that order."""
         rows = checked_indices(
             list(indices) if isinstance(indices, Iterator) else indices, len(self)
         )
-        return Dataset(SelectedSource(self._source, rows), self._steps)
+        return with_source(self, SelectedSource(self._source, rows))
 
     def select_columns(self, names: str | Iterable[str]) -> "Dataset":
         """Only these columns. The others are not read, unless a map may need them."""
         chosen = (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
         if not chosen:
             raise ValueError("choose at least one column")
-        return self._with_step(KeepColumns(chosen))
+        return with_step(self, KeepColumns(chosen))
 
     def filter(self, fn: Callable[[Batch], Any]) -> "Dataset":
         """The rows for which `fn(batch)`, a boolean array, is true. It reads everything now."""
         masks = [np.empty(0, bool)]
-        for batch in self._plan.batches(handy_batch_size(self._source)):
+        for batch in self._plan.batches(auto_batch_size(self._source)):
             count, mask = ops.row_count(batch), np.asarray(fn(batch))
             if mask.dtype != bool or mask.shape != (count,):
                 raise WrongRowCountError(
@@ -163,7 +149,7 @@ class Dataset:
                 )
             masks.append(mask)
         rows = np.flatnonzero(np.concatenate(masks))
-        return Dataset(SelectedSource(self._source, rows), self._steps)
+        return with_source(self, SelectedSource(self._source, rows))
 
     def split(
         self, fraction: float, *, seed: int = 0, stratify: str | None = None
@@ -193,9 +179,9 @@ class Dataset:
         if isinstance(fn, FunctionType) and str(fn.__module__).startswith(_BUILT_INS):
             raise TypeError(f"{fn.__name__} makes a map, so call it: map({fn.__name__}(...))")
         if isinstance(fn, Transform) and schema is None:
-            return self._with_step(fn)
+            return with_step(self, fn)
         is_random = random or (isinstance(fn, Transform) and fn.streams > 0)
-        return self._with_step(UserMap(fn, int(is_random), checked_schema(schema) or None))
+        return with_step(self, UserMap(fn, int(is_random), checked_schema(schema) or None))
 
     def show(
         self, count: int = 64, *, column: str | None = None, label: str | None = None
@@ -204,12 +190,12 @@ class Dataset:
 
         `column` and `label` name the columns to draw, where the likeliest are not the right ones.
         """
-        from feedmill.core.sheet import contact_sheet
+        from feedmill.tools.sheet import contact_sheet
 
         return contact_sheet(self._plan, self.schema, count, column, label)
 
     def _repr_html_(self) -> str:
-        from feedmill.core.notebook import as_html
+        from feedmill.tools.notebook import as_html
 
         schema = self.schema  # First, so that the title knows a map's columns.
         return as_html(repr(self), self._plan, schema)
@@ -217,6 +203,45 @@ class Dataset:
 
 class _NeedsProbeError(Exception):
     pass
+
+
+# The rest of the package works on a Dataset through the functions below. They are not methods,
+# since every method would be public.
+
+
+def plan_of(dataset: Dataset) -> Plan:
+    """How a Dataset is read: its Source, its steps and the columns that they need."""
+    return dataset._plan
+
+
+def with_source(dataset: Dataset, source: Source) -> Dataset:
+    """The same steps over other rows of the same schema."""
+    return Dataset(source, dataset._steps)
+
+
+def with_step(dataset: Dataset, step: Transform) -> Dataset:
+    """One more step. One that cannot work is refused now, unless that takes running a map."""
+    result = Dataset(dataset._source, (*dataset._steps, step))
+    with contextlib.suppress(_NeedsProbeError):
+        result._schema(may_probe=False)
+        result._steps = (*dataset._steps, step.bound_to(dataset._schema(may_probe=False)))
+    return result
+
+
+def needs_probe(dataset: Dataset) -> bool:
+    """Whether finding the schema would run a user's map."""
+    try:
+        dataset._schema(may_probe=False)
+    except _NeedsProbeError:
+        return True
+    return False
+
+
+def with_schema(dataset: Dataset, schema: Schema) -> Dataset:
+    """The Dataset, told the schema that a probe elsewhere has found."""
+    result = Dataset(dataset._source, dataset._steps)
+    result._probed = schema
+    return result
 
 
 def dataset_of(source: Source, decode: bool = True) -> Dataset:

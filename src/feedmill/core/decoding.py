@@ -1,13 +1,17 @@
 """The step that turns a Source's encoded images into pixels, or leaves them as bytes."""
 
 import dataclasses
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 
-from feedmill.core import images
+import numpy as np
+
+from feedmill.codecs import images
+from feedmill.codecs.pixels import Header, has_alpha, has_colour
 from feedmill.core.columns import Batch, innermost, on_values, row_of_value
-from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, split_image_shape
-from feedmill.core.fitting import RowError
+from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, Shape, split_image_shape
 from feedmill.core.steps import ColumnTransform, Draw, Transform
+from feedmill.errors import RowError
 from feedmill.kernels.codes import Array
 
 
@@ -26,7 +30,11 @@ class Decode(ColumnTransform):
 
     def _decode(self, blobs: Array) -> Array:
         shape = split_image_shape(self.field)[1]
-        pixels = images.decode(blobs.reshape(-1).tolist(), self.field.dtype, shape)
+        try:
+            pixels = images.decode(blobs.reshape(-1).tolist(), self.field.dtype, shape)
+        except images.MismatchError as error:
+            remedy = f"Pass {_wider_field(error, self.field.dtype)!r} for it in schema="
+            raise RowError(f"{error}. {remedy}.", error.row) from None
         return pixels.reshape(*blobs.shape, *pixels.shape[1:])
 
     def output_schema(self, schema: Callable[[], Schema]) -> Schema:
@@ -54,3 +62,26 @@ def image_steps(schema: Schema, decode: bool) -> tuple[Transform, ...]:
     """The steps that every Dataset over a Source with this schema starts with."""
     step = Decode if decode else KeepEncoded
     return tuple(step(name, f) for name, f in schema.items() if f.encoding in IMAGE_ENCODINGS)
+
+
+def common_field(headers: Iterable[Header], sizes_may_vary: bool = False) -> Field:
+    """The Field that holds all these images: colour if any has colour, alpha if any has alpha."""
+    encodings, dtypes, heights, widths, channels = map(set, zip(*set(headers), strict=True))
+    shape: Shape = (None, None)
+    if len(heights) == len(widths) == 1 and not sizes_may_vary:
+        shape = (*heights, *widths)
+    count = (3 if any(map(has_colour, channels)) else 1) + any(map(has_alpha, channels))
+    return Field(
+        "uint16" if "uint16" in dtypes else "uint8",
+        shape if count == 1 else (*shape, count),
+        encoding="png" if "png" in encodings else "jpeg",
+    )
+
+
+def _wider_field(mismatch: images.MismatchError, dtype: np.dtype[np.generic]) -> Field:
+    """A Field that holds both the image and those that were expected."""
+    header, shape = mismatch.header, mismatch.shape
+    expected = header._replace(channels=min(math.prod(side or 1 for side in shape[2:]), 4))
+    channels = common_field([header, expected]).shape[2:] or shape[2:]
+    wider = np.promote_types(dtype, header.dtype)
+    return Field(wider, (*shape[:2], *channels), encoding=header.encoding)

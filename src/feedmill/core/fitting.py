@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from feedmill.casting import LossyCastError, cast, objects
 from feedmill.core.columns import Batch, Column, holds_arrays, row_of_value
 from feedmill.core.field import (
     IMAGE_ENCODINGS,
@@ -21,25 +22,9 @@ from feedmill.core.field import (
     split_image_shape,
 )
 from feedmill.core.ragged import Ragged, ragged
-from feedmill.core.values import LossyCastError, as_array, cast, objects
-from feedmill.errors import FeedmillError, FormatError, SchemaError, located
+from feedmill.core.values import as_array
+from feedmill.errors import RowError, SchemaError
 from feedmill.kernels.codes import Array, offsets_of
-
-
-class RowError(SchemaError):
-    """One row of a batch is at fault. Whoever knows where the row came from calls `at`."""
-
-    def __init__(self, message: str, row: int = 0, is_damage: bool = False) -> None:
-        super().__init__(message)
-        self.row = row
-        self.is_damage = is_damage
-
-    def at(self, path: str | None, record: int | None, offset: int | None = None) -> FeedmillError:
-        if self.is_damage:
-            return FormatError(str(self), path, record, offset)
-        if path is None:
-            return SchemaError(f"row {record}: {self}")
-        return SchemaError(located(str(self), path, record, offset))
 
 
 def field_of(column: Column) -> Field:

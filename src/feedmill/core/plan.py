@@ -8,9 +8,10 @@ import numpy as np
 
 from feedmill.core.columns import Batch
 from feedmill.core.field import Schema, array_dtype, fixed_size, require_columns
-from feedmill.core.fitting import RowError, has_image_sides
+from feedmill.core.fitting import has_image_sides
 from feedmill.core.source import Chunk, Cuts, Source, regroup, runs_of
 from feedmill.core.steps import Draw, KeepColumns, Transform
+from feedmill.errors import RowError
 from feedmill.kernels.codes import Ints
 
 _BATCH_BYTES = 2 << 20
@@ -21,6 +22,7 @@ _TYPICAL_IMAGE_PIXELS = 1 << 18
 class Plan:
     def __init__(self, source: Source, steps: Sequence[Transform]) -> None:
         self.source = source
+        self.requested_steps = tuple(steps)
         streams = np.cumsum([0, *(step.streams for step in steps)]).tolist()
         self.steps: list[tuple[Transform, int]] = []
         # Backward from the result, dropping what no later step looks at. None is every column.
@@ -103,7 +105,7 @@ def _fused(steps: list[tuple[Transform, int]]) -> list[tuple[Transform, int]]:
     return fused
 
 
-def handy_batch_size(source: Source, schema: Schema | None = None) -> int:
+def auto_batch_size(source: Source, schema: Schema | None = None) -> int:
     """Rows enough to hide Python's overhead and few enough to stay in the processor's cache."""
     return max(1, min(_MOST_ROWS, _BATCH_BYTES // max(1, row_size(source, schema))))
 

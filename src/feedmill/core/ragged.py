@@ -8,7 +8,8 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from feedmill import kernels
-from feedmill.core.values import as_array, cast, checked_indices, checked_row, is_one_row, objects
+from feedmill.casting import cast, objects
+from feedmill.core.values import as_array, checked_indices, checked_row, is_one_row
 from feedmill.kernels.codes import Array, Ints, offsets_of
 
 

@@ -154,7 +154,7 @@ class ColumnTransform(Transform):
 
 
 @dataclasses.dataclass(frozen=True)
-class Refit(ColumnTransform):
+class CastColumn(ColumnTransform):
     """Gives a column the Field that the user asked for, in a format that stores its own types."""
 
     column: str

@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from feedmill.core import images
+from feedmill.codecs import images
 from feedmill.core.columns import Batch, Column, as_column, innermost
-from feedmill.core.dataset import Dataset
+from feedmill.core.dataset import Dataset, plan_of
 from feedmill.core.decoding import Decode, KeepEncoded, encoded_field
 from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, array_dtype, listed, require_columns
-from feedmill.core.fitting import RowError, field_of, fit_batch, or_missing, widened
-from feedmill.core.plan import Plan, handy_batch_size
+from feedmill.core.fitting import field_of, fit_batch, or_missing, widened
+from feedmill.core.plan import Plan, auto_batch_size
 from feedmill.core.ragged import Ragged
 from feedmill.core.source import WHOLE, Chunk, Cuts
-from feedmill.errors import SchemaError
+from feedmill.errors import RowError, SchemaError
 from feedmill.formats.protocol import Outgoing
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage.progress import progress
@@ -62,7 +62,7 @@ class DatasetRows(Outgoing):
     def __init__(self, dataset: Dataset, asked: Schema, keeps_encoded: bool, label: str) -> None:
         own = dataset.schema
         require_columns(asked, own)
-        steps, copied = list(dataset._steps), set()
+        steps, copied = list(plan_of(dataset).requested_steps), set()
         for place, step in enumerate(steps if keeps_encoded else ()):
             if (
                 isinstance(step, Decode)
@@ -85,7 +85,7 @@ class DatasetRows(Outgoing):
             else field
             for name, field in own.items()
         } | asked
-        self._plan = Plan(dataset._source, steps)
+        self._plan = Plan(plan_of(dataset).source, steps)
         self._label = label
 
     def length(self) -> int:
@@ -106,7 +106,7 @@ class DatasetRows(Outgoing):
                 raise error.at(*self._plan.source.origin(first + error.row)) from None
 
         end = self.known_length() if cuts.stop is None else cuts.stop
-        size = handy_batch_size(self._plan.source, self.schema)
+        size = auto_batch_size(self._plan.source, self.schema)
         pieces = self._plan.pieces_between(size, cuts)
         results = ordered_map(work, pieces, self.workers, consumer_is_busy=True)
         return _reported(results, self._label, None if end is None else end - cuts.starts[0])

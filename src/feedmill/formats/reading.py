@@ -4,9 +4,13 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from feedmill.core.dataset import Dataset, dataset_of
+from feedmill.core.dataset import (
+    Dataset,
+    dataset_of,
+    with_step,
+)
 from feedmill.core.field import Field, checked_schema, listed
-from feedmill.core.steps import Refit
+from feedmill.core.steps import CastColumn
 from feedmill.errors import FormatError
 from feedmill.formats.protocol import Request, Splits
 from feedmill.formats.split_names import choose_split
@@ -165,6 +169,6 @@ def open_found(
     dataset = dataset_of(source, decode)
     for name, field in fields.items():
         if source.schema.get(name) != field and (names is None or name in names):
-            dataset = dataset._with_step(Refit(name, {name: field}))
+            dataset = with_step(dataset, CastColumn(name, {name: field}))
     is_selected = names is None or names == tuple(source.schema)
     return dataset if is_selected else dataset.select_columns(names or ())

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Generator
 from dataclasses import dataclass
 
-from feedmill.core.plan import Plan, handy_batch_size
+from feedmill.core.plan import Plan, auto_batch_size
 from feedmill.core.source import Chunk, part_of
 from feedmill.errors import FeedmillError, FormatError
 from feedmill.pipeline.workers import ordered_map
@@ -41,7 +41,7 @@ def read_every_row(plan: Plan, label: str) -> Generator[tuple[int, dict[int, Fee
         early = faults(first, part_of(chunk, 0, middle))
         return early | faults(first + middle, part_of(chunk, middle, chunk.rows))
 
-    pieces = plan.pieces(handy_batch_size(plan.source))
+    pieces = plan.pieces(auto_batch_size(plan.source))
     results = ordered_map(lambda piece: (piece[1].rows, faults(*piece)), pieces)
     total = plan.source.known_length()
     with contextlib.closing(results), progress(label, total, "rows") as advance:

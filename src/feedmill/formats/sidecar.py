@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedmill import kernels, limits
+from feedmill.casting import cast, objects
 from feedmill.core.field import Field, Schema, array_dtype, dtype_name, fixed_size, is_text
 from feedmill.core.fitting import default_array
-from feedmill.core.values import cast, objects
 from feedmill.errors import FormatError, SchemaError, warn
 from feedmill.storage.files import File, is_plain_name
 from feedmill.storage.output import HEAD_BYTES, TAIL_BYTES, Publication, Written

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from feedmill.core.columns import Batch
-from feedmill.core.dataset import Dataset
+from feedmill.core.dataset import Dataset, plan_of
 from feedmill.core.source import digest
 from feedmill.core.values import checked_count
 from feedmill.errors import warn
@@ -130,7 +130,7 @@ class Loader:
         return self._pass(self._cursor)
 
     def _runs(self, cursor: _Cursor, preparer: Preparer) -> Generator[Run]:
-        plan, layout, start = self._dataset._plan, self._layout, cursor.position
+        plan, layout, start = plan_of(self._dataset), self._layout, cursor.position
         if self._order == "blocks":
             share = blocks.Share(layout, self._seed, cursor.epoch, self._window_rows)
             return blocks.block_runs(plan, share, start, preparer.run_length)
@@ -148,7 +148,7 @@ class Loader:
     def _pass(self, cursor: _Cursor) -> Generator[Batch]:
         asked = time.perf_counter()
         _keep_freed_memory()
-        preparer = Preparer(self._dataset._plan, self._layout, self._seed, cursor.epoch)
+        preparer = Preparer(plan_of(self._dataset), self._layout, self._seed, cursor.epoch)
         runs = ordered_map(preparer, self._runs(cursor, preparer), self._workers)
         totals: Any = self._totals
         with contextlib.closing(runs):
@@ -172,7 +172,7 @@ class Loader:
 
     @functools.cached_property
     def _fingerprint(self) -> str:
-        source = self._dataset._source
+        source = plan_of(self._dataset).source
         fingerprint = source.fingerprint()
         if self._order == "blocks":  # The same files have other blocks when they are remote.
             fingerprint = digest(fingerprint, blocks.block_bounds(source).astype("<i8").tobytes())
@@ -180,7 +180,7 @@ class Loader:
 
     @functools.cached_property
     def _window_rows(self) -> int:
-        return blocks.window_rows(self._dataset._plan) if self._order == "blocks" else 0
+        return blocks.window_rows(plan_of(self._dataset)) if self._order == "blocks" else 0
 
     def _state(self) -> State:
         cursor, world_size = self._cursor, self._layout.world_size

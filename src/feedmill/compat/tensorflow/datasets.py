@@ -14,7 +14,7 @@ from feedmill.compat.tensorflow import records, values
 from feedmill.compat.tensorflow.scope import SCOPE
 from feedmill.compat.tensorflow.values import SparseTensor, String, as_tensor
 from feedmill.errors import SchemaError
-from feedmill.pipeline.readers.reader import Reader, decorate, whole_number
+from feedmill.readers.reader import Reader, decorate, whole_number
 
 AUTOTUNE = -1
 _AUTOTUNED_PREFETCH = 2

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedmill.casting import objects
 from feedmill.compat.tensorflow import values
 from feedmill.compat.tensorflow.values import STRING, as_bytes, as_tensor
-from feedmill.core.values import objects
 from feedmill.errors import SchemaError
 from feedmill.formats.tfrecord.message import Feature, Message, parse_message
 from feedmill.kernels.codes import BYTES, FLOAT, INT64, MISSING, Array

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from feedmill.core.values import objects
+from feedmill.casting import objects
 from feedmill.errors import SchemaError
 from feedmill.formats.tfrecord import tensor as tensor_proto
 from feedmill.kernels.codes import Array

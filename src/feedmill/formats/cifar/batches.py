@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedmill.casting import cast, objects
 from feedmill.core.field import Shape, listed
-from feedmill.core.values import cast, objects
 from feedmill.errors import FormatError
 from feedmill.formats.cifar import layout
 from feedmill.formats.cifar.archive import Member

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from feedmill.core.field import Field, Schema, listed
+from feedmill.core.selection import SelectedSource
 from feedmill.core.source import Source
-from feedmill.core.sources import SelectedSource
 from feedmill.errors import FormatError, warn
 from feedmill.formats.cifar import layout
 from feedmill.formats.cifar.archive import Member

@@ -6,8 +6,8 @@ import numpy as np
 
 from feedmill.core.columns import Batch
 from feedmill.core.field import Schema, listed
+from feedmill.core.in_memory import sampled_rows
 from feedmill.core.source import Source
-from feedmill.core.sources import sampled_rows
 from feedmill.errors import FormatError
 from feedmill.formats.cifar.batches import VARYING, BatchFile
 from feedmill.kernels.codes import Array, Ints, offsets_of

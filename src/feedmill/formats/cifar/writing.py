@@ -8,8 +8,8 @@ import numpy as np
 
 from feedmill.core.columns import Batch
 from feedmill.core.field import Field, Schema, is_text, listed
-from feedmill.core.fitting import RowError, fit_batch
-from feedmill.errors import SchemaError
+from feedmill.core.fitting import fit_batch
+from feedmill.errors import RowError, SchemaError
 from feedmill.formats.cifar import layout
 from feedmill.formats.protocol import Outgoing, Target
 from feedmill.formats.sidecar import OutputSet

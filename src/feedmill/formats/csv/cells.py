@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feedmill.core.values import LossyCastError, cast
+from feedmill.casting import LossyCastError, cast
 from feedmill.kernels.codes import Array
 
 # Among numbers, these stand for no value. Among text they are text: NA is also Namibia.

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from feedmill.casting import LossyCastError, cast, objects
 from feedmill.core.columns import Batch, Column
 from feedmill.core.field import Field, Schema, dtype_name, is_text
-from feedmill.core.fitting import RowError, fit, missing_rows
+from feedmill.core.fitting import fit, missing_rows
 from feedmill.core.ragged import ragged
-from feedmill.core.values import LossyCastError, cast, objects
-from feedmill.errors import FormatError
+from feedmill.errors import FormatError, RowError
 from feedmill.formats.csv import cells
 from feedmill.formats.csv.dialect import Dialect
 from feedmill.formats.csv.layout import Layout, Span

@@ -5,9 +5,9 @@ import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 
+from feedmill.core.chain import ChainedSource
 from feedmill.core.field import Field, Schema, fixed_size, listed
 from feedmill.core.source import Source
-from feedmill.core.sources import ChainedSource
 from feedmill.core.values import checked_count
 from feedmill.errors import FormatError, SchemaError, warn
 from feedmill.formats.csv.dialect import DELIMITERS, Dialect, Options, sample_of, usual_width

@@ -10,9 +10,8 @@ import numpy as np
 
 from feedmill.core.columns import Batch, Column, row_count
 from feedmill.core.field import Field, fixed_size
-from feedmill.core.fitting import RowError
 from feedmill.core.ragged import Ragged
-from feedmill.errors import SchemaError
+from feedmill.errors import RowError, SchemaError
 from feedmill.formats.csv.cells import defused
 from feedmill.formats.csv.dialect import DELIMITERS
 from feedmill.formats.csv.layout import written_layout

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from feedmill.casting import LossyCastError, cast
 from feedmill.core.columns import Batch
 from feedmill.core.field import Field, Schema, is_text
+from feedmill.core.in_memory import sampled_rows
 from feedmill.core.source import Chunk, Source, digest
-from feedmill.core.sources import sampled_rows
-from feedmill.core.values import LossyCastError, cast
 from feedmill.errors import FormatError, warn
 from feedmill.formats.idx.arrays import IdxFile
 from feedmill.formats.idx.finding import role_of

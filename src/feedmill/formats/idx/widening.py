@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from feedmill.casting import LossyCastError, cast
 from feedmill.core.field import listed
-from feedmill.core.fitting import RowError
-from feedmill.core.values import LossyCastError, cast
-from feedmill.errors import SchemaError
+from feedmill.errors import RowError, SchemaError
 from feedmill.formats.idx.header import TYPES
 from feedmill.kernels.codes import Array
 

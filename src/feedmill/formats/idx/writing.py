@@ -8,9 +8,9 @@ import numpy as np
 
 from feedmill.core.columns import Batch, Column
 from feedmill.core.field import Field, Schema, is_text, listed
-from feedmill.core.fitting import RowError, has_image_sides
+from feedmill.core.fitting import has_image_sides
 from feedmill.core.values import as_array
-from feedmill.errors import SchemaError
+from feedmill.errors import RowError, SchemaError
 from feedmill.formats.idx.destination import Destination
 from feedmill.formats.idx.header import LONGEST_SIDE, MOST_DIMENSIONS, Header
 from feedmill.formats.idx.names import (

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from feedmill.core import images
+from feedmill.casting import objects
+from feedmill.codecs import images
 from feedmill.core.columns import Batch
 from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, listed, split_image_shape
-from feedmill.core.fitting import RowError
 from feedmill.core.ragged import Ragged
-from feedmill.core.values import objects
-from feedmill.errors import FormatError, SchemaError
+from feedmill.errors import FormatError, RowError, SchemaError
 from feedmill.formats.images.manifest import UNFINISHED, Manifest, names_digest, read_manifest
 from feedmill.formats.images.names import NUMBERED, SIDECAR_NAME, ClassFolders, is_image_name
 from feedmill.formats.protocol import Outgoing, Target

@@ -6,12 +6,11 @@ from typing import TypeVar
 import numpy as np
 
 from feedmill import kernels, limits
+from feedmill.casting import objects
 from feedmill.core.columns import Batch
 from feedmill.core.field import Schema
-from feedmill.core.fitting import RowError
 from feedmill.core.source import Source, digest
-from feedmill.core.values import objects
-from feedmill.errors import FormatError
+from feedmill.errors import FormatError, RowError
 from feedmill.formats.images.transcoding import portable
 from feedmill.kernels.codes import Array, Ints, offsets_of
 from feedmill.storage.bombs import check_held

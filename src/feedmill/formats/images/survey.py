@@ -5,11 +5,10 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from feedmill.core import images
+from feedmill.codecs.pixels import Header
+from feedmill.core.decoding import common_field
 from feedmill.core.field import Field
-from feedmill.core.fitting import RowError
-from feedmill.core.pixels import Header
-from feedmill.errors import FormatError, warn
+from feedmill.errors import FormatError, RowError, warn
 from feedmill.formats.images.source import contents, spread
 from feedmill.formats.images.transcoding import portable_header, upright_pixels
 from feedmill.pipeline.workers import ordered_map
@@ -43,7 +42,7 @@ def image_field(files: Sequence[File], rotates: bool) -> Field:
         )
     if not headers:
         return Field("uint8", (None, None), encoding="png")
-    return images.common_field(headers, sizes_may_vary=not is_small)
+    return common_field(headers, sizes_may_vary=not is_small)
 
 
 def broken(files: Sequence[File]) -> set[File]:

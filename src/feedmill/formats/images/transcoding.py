@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from feedmill.core import images, png
-from feedmill.core.fitting import RowError
-from feedmill.core.pixels import Header, joined_bytes, pixels_of
-from feedmill.core.values import cast
+from feedmill.casting import cast
+from feedmill.codecs import images, png
+from feedmill.codecs.pixels import Header, joined_bytes, pixels_of
+from feedmill.errors import RowError
 from feedmill.kernels.codes import Array
 from feedmill.storage.diagnosis import describe
 

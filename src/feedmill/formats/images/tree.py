@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from feedmill.core.images import encoding_of
+from feedmill.codecs.images import encoding_of
 from feedmill.formats.images.names import SIDECAR_NAME, is_image_name
 from feedmill.formats.split_names import split_in
 from feedmill.storage.files import File

@@ -6,14 +6,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from feedmill.casting import objects
+from feedmill.core.chain import take_from_parts
 from feedmill.core.columns import Batch, Column
 from feedmill.core.field import Field, Schema, fixed_size
-from feedmill.core.fitting import RowError, fit_batch
+from feedmill.core.fitting import fit_batch
+from feedmill.core.in_memory import sampled_rows
 from feedmill.core.ragged import ragged
 from feedmill.core.source import Source
-from feedmill.core.sources import sampled_rows, take_from_parts
-from feedmill.core.values import objects
-from feedmill.errors import FormatError
+from feedmill.errors import FormatError, RowError
 from feedmill.formats.numpy.arrays import StoredArray
 from feedmill.kernels.codes import Ints, offsets_of
 

@@ -14,9 +14,9 @@ from numpy.lib import format as npy
 
 from feedmill.core.columns import Batch, Column, row_count, row_of_value
 from feedmill.core.field import Field, Schema, listed
-from feedmill.core.fitting import RowError, has_image_sides, missing_rows
+from feedmill.core.fitting import has_image_sides, missing_rows
 from feedmill.core.ragged import Ragged
-from feedmill.errors import SchemaError
+from feedmill.errors import RowError, SchemaError
 from feedmill.formats.numpy.source import offsets_key, varying_axes
 from feedmill.formats.protocol import Outgoing, Target
 from feedmill.formats.sidecar import OutputSet

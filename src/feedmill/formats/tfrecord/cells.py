@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from feedmill import kernels, limits
-from feedmill.core.fitting import RowError
+from feedmill.errors import RowError
 from feedmill.formats.tfrecord.framing import Records
 from feedmill.formats.tfrecord.message import Message, WireError, parse_example, serialize_message
 from feedmill.kernels import codes

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from feedmill import kernels
-from feedmill.core.fitting import RowError
-from feedmill.errors import FormatError
+from feedmill.errors import FormatError, RowError
 from feedmill.formats.tfrecord.framing import BLOCK_BYTES, Block, Records, read_blocks
 from feedmill.kernels.codes import FOOTER_SIZE, HEADER_SIZE, Ints
 from feedmill.kernels.wire import masked

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from feedmill import kernels
+from feedmill.casting import cast
 from feedmill.core.columns import Batch, Column
 from feedmill.core.decoding import encoded_field
 from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, fixed_size, is_text, listed
-from feedmill.core.fitting import RowError, missing_rows
-from feedmill.core.values import cast
-from feedmill.errors import SchemaError
+from feedmill.core.fitting import missing_rows
+from feedmill.errors import RowError, SchemaError
 from feedmill.formats.tfrecord import cells
 from feedmill.formats.tfrecord.cells import Key, Located
 from feedmill.formats.tfrecord.framing import Records

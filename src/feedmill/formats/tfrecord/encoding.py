@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from feedmill import kernels, limits
-from feedmill.core import images
+from feedmill.casting import LossyCastError, cast, objects
+from feedmill.codecs import images
 from feedmill.core.columns import Batch, Column, innermost
 from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, is_text, split_image_shape
-from feedmill.core.fitting import RowError
 from feedmill.core.ragged import Ragged, ragged
-from feedmill.core.values import LossyCastError, cast, objects
-from feedmill.errors import SchemaError
+from feedmill.errors import RowError, SchemaError
 from feedmill.formats.tfrecord.shaping import check_readable, wire_kind
 from feedmill.formats.tfrecord.survey import LIST_PREFIX
 from feedmill.formats.tfrecord.tensor import serialize_tensor

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from feedmill.casting import LossyCastError, cast, objects
 from feedmill.core.dataset import dataset_of
 from feedmill.core.field import Field, checked_schema
-from feedmill.core.fitting import RowError
+from feedmill.core.in_memory import ArraySource
 from feedmill.core.ragged import Ragged
-from feedmill.core.sources import ArraySource
-from feedmill.core.values import LossyCastError, as_array, cast, objects
-from feedmill.errors import FormatError, SchemaError
+from feedmill.core.values import as_array
+from feedmill.errors import FormatError, RowError, SchemaError
 from feedmill.formats.tfrecord.decoding import Decoder
 from feedmill.formats.tfrecord.framing import Records
 from feedmill.formats.tfrecord.message import (

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedmill import kernels, limits
-from feedmill.core.fitting import RowError
-from feedmill.errors import FeedmillError, FormatError
+from feedmill.errors import FeedmillError, FormatError, RowError
 from feedmill.kernels import codes
 from feedmill.kernels.codes import FOOTER_SIZE, FRAME_SIZE, HEADER_SIZE, Array, Ints, offsets_of
 from feedmill.storage.bombs import check_held

@@ -6,9 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from feedmill.core.dataset import dataset_of
+from feedmill.core.dataset import (
+    dataset_of,
+    plan_of,
+)
+from feedmill.core.selection import SelectedSource
 from feedmill.core.source import Source
-from feedmill.core.sources import SelectedSource
 from feedmill.errors import FormatError, warn
 from feedmill.formats.protocol import Request
 from feedmill.formats.report import Report, read_every_row
@@ -79,7 +82,7 @@ def _undecodable(source: Source, members: list[Shard]) -> Ints:
 
     def compute() -> bytes:
         rows: list[int] = []
-        for _, errors in read_every_row(dataset_of(source)._plan, "Checking records"):
+        for _, errors in read_every_row(plan_of(dataset_of(source)), "Checking records"):
             for error in errors.values():
                 if not isinstance(error, FormatError) or isinstance(error, UnskippableError):
                     raise error

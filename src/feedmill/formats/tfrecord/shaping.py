@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from feedmill import kernels
+from feedmill.casting import LossyCastError, cast, objects
 from feedmill.core.columns import Column
 from feedmill.core.decoding import encoded_field
 from feedmill.core.field import IMAGE_ENCODINGS, Field, fixed_size, is_text
-from feedmill.core.fitting import RowError, default_array, missing_rows, with_default
+from feedmill.core.fitting import default_array, missing_rows, with_default
 from feedmill.core.ragged import Ragged, ragged
-from feedmill.core.values import LossyCastError, cast, objects
-from feedmill.errors import SchemaError
+from feedmill.errors import RowError, SchemaError
 from feedmill.formats.tfrecord.cells import bytes_of, steps_of, values_of
 from feedmill.formats.tfrecord.message import KIND_NAMES, WireError
 from feedmill.formats.tfrecord.tensor import parse_tensor

@@ -7,11 +7,10 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 
 import numpy as np
 
+from feedmill.casting import objects
 from feedmill.core.columns import Batch
-from feedmill.core.fitting import RowError
 from feedmill.core.source import Chunk, Source, Spread
-from feedmill.core.values import objects
-from feedmill.errors import warn
+from feedmill.errors import RowError, warn
 from feedmill.formats.tfrecord.decoding import Decoder
 from feedmill.formats.tfrecord.framing import Block, Grid, Records
 from feedmill.formats.tfrecord.layout import RECORD, Layout

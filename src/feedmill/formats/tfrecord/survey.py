@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedmill.core import images
+from feedmill.codecs import images
+from feedmill.core.decoding import common_field
 from feedmill.core.field import Field
-from feedmill.core.fitting import RowError
-from feedmill.errors import SchemaError
+from feedmill.errors import RowError, SchemaError
 from feedmill.formats.tfrecord import cells
 from feedmill.formats.tfrecord.cells import Key
 from feedmill.formats.tfrecord.framing import Records
@@ -154,7 +154,7 @@ def inferred_field(name: str, seen: Seen, is_sample: bool) -> Field:
             "read the records one by one with read_records and decode_example."
         )
     if seen.headers and seen.fewest == 1:
-        return images.common_field(seen.headers, sizes_may_vary=is_sample)
+        return common_field(seen.headers, sizes_may_vary=is_sample)
     dtype = _DTYPES[min(kinds or {kind for kind, _ in seen.kinds} or {BYTES})]
     shape: tuple[int | None, ...] = (None,)
     if seen.fewest == seen.most == 1 or seen.fewest > seen.most:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from feedmill import limits
-from feedmill.core.values import as_array, cast, objects
+from feedmill.casting import cast, objects
+from feedmill.core.values import as_array
 from feedmill.formats.tfrecord.message import (
     VARINT,
     WireError,

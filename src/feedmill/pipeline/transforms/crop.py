@@ -10,9 +10,9 @@ import numpy as np
 from feedmill import kernels
 from feedmill.core.columns import Batch
 from feedmill.core.field import Field, Shape
-from feedmill.core.fitting import RowError
 from feedmill.core.steps import Draw, Transform
 from feedmill.core.values import checked_count
+from feedmill.errors import RowError
 from feedmill.kernels.codes import Array, Ints
 from feedmill.pipeline.transforms.base import BuiltIn
 from feedmill.pipeline.transforms.images import ImageTransform, Size, ToSize, checked_size, uniform

@@ -10,11 +10,13 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from feedmill import kernels
+from feedmill.casting import objects
 from feedmill.core.columns import Column, row_of_value
 from feedmill.core.field import Field, Shape, is_text
-from feedmill.core.fitting import RowError, field_of
+from feedmill.core.fitting import field_of
 from feedmill.core.ragged import Ragged, ragged
-from feedmill.core.values import checked_count, objects
+from feedmill.core.values import checked_count
+from feedmill.errors import RowError
 from feedmill.kernels.codes import Array, Ints
 from feedmill.kernels.hashing import GOLDEN, MASK
 from feedmill.pipeline.transforms.base import BuiltIn

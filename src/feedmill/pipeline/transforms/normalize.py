@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from feedmill import kernels
+from feedmill.casting import objects
 from feedmill.core.columns import Column, on_values
 from feedmill.core.field import Field, Shape, is_text
 from feedmill.core.fitting import field_of
-from feedmill.core.values import objects
 from feedmill.kernels.codes import Array
 from feedmill.pipeline.transforms.base import BuiltIn
 

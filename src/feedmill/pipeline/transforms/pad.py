@@ -8,10 +8,10 @@ import numpy as np
 
 from feedmill.core.columns import Batch, holds_arrays, innermost
 from feedmill.core.field import Field, Schema, array_dtype
-from feedmill.core.fitting import RowError, field_of, has_image_sides
+from feedmill.core.fitting import field_of, has_image_sides
 from feedmill.core.ragged import Ragged, ragged
 from feedmill.core.values import checked_count
-from feedmill.errors import SchemaError
+from feedmill.errors import RowError, SchemaError
 from feedmill.kernels.codes import Array, Ints, offsets_of
 from feedmill.pipeline.transforms.base import BuiltIn
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from feedmill.core.columns import Column, holds_arrays, innermost, on_values, row_of_value
 from feedmill.core.field import Field, fixed_size, is_text
-from feedmill.core.fitting import RowError, field_of
+from feedmill.core.fitting import field_of
 from feedmill.core.ragged import Ragged
 from feedmill.core.values import checked_count
+from feedmill.errors import RowError
 from feedmill.kernels.codes import Array
 from feedmill.pipeline.transforms.base import BuiltIn
 

@@ -1,1 +1,0 @@
-"""The reader decorators that `feedmill.readers` exports."""

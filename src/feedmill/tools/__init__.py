@@ -1,0 +1,1 @@
+"""Working on whole datasets: looking at them, checking them and converting them."""

@@ -1,0 +1,52 @@
+"""The first bytes of a file, field by field, for someone who is learning its format.
+
+It explains and does not judge, so it also works on a file that `open` refuses.
+"""
+
+from typing import Any, NamedTuple
+
+from feedmill.formats.tfrecord.framing import compression_of
+from feedmill.storage.compression import peek
+from feedmill.storage.diagnosis import recognise
+from feedmill.storage.files import File
+from feedmill.tools.anatomy import arrays, records
+from feedmill.tools.anatomy.cursor import Cursor, EndOfBytesError, Part
+
+_HEAD_BYTES = 16 << 20  # Room for a whole first record, unless it is a very large one.
+_PLAIN_LINES, _PLAIN_WIDTH = 8, 16
+_EXPLAINERS = {
+    "idx": arrays.idx,
+    "cifar": arrays.cifar,
+    "numpy": arrays.npy,
+    "tfrecord": records.tfrecord,
+}
+
+
+class Anatomy(NamedTuple):
+    path: str
+    compression: str | None  # With compression, offsets count unpacked bytes.
+    parts: list[Part]
+    remark: str | None
+
+    def as_json(self) -> dict[str, Any]:
+        parts = [part._asdict() | {"start": part.start.hex(" ")} for part in self.parts]
+        return self._asdict() | {"parts": parts}
+
+
+def explain(file: File, format: str | None) -> Anatomy:
+    """A file of no format, or of one with no fixed layout, gets a plain dump."""
+    compression, remark = compression_of(file), None
+    head = peek(file, _HEAD_BYTES)[1] if compression else file.read(0, _HEAD_BYTES)
+    cursor = Cursor(head, file)
+    try:
+        if format in _EXPLAINERS:
+            _EXPLAINERS[format](cursor)
+    except EndOfBytesError:
+        remark = "The file ends here." if len(head) < _HEAD_BYTES else "The rest is not shown."
+    if not cursor.parts:
+        words = recognise(head[:512])
+        remark = words and f"The file is {words}."
+        while cursor.left and len(cursor.parts) < _PLAIN_LINES:
+            line = cursor.take(min(cursor.left, _PLAIN_WIDTH))
+            cursor.means("".join(chr(byte) if 32 <= byte < 127 else "." for byte in line))
+    return Anatomy(file.path, compression, cursor.parts, remark)

@@ -1,0 +1,186 @@
+"""Converting every split of some data to another format, so that all of it appears or none."""
+
+import errno
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from feedmill import transforms
+from feedmill.core.columns import Batch
+from feedmill.core.dataset import Dataset, with_step
+from feedmill.core.field import Schema, array_dtype, listed, require_columns
+from feedmill.core.roles import image_column, label_column
+from feedmill.core.steps import Draw, Transform
+from feedmill.errors import FormatError, SchemaError, warn
+from feedmill.formats.reading import discover
+from feedmill.formats.split_names import split_in
+from feedmill.formats.table import Entry
+from feedmill.storage.compression import without_suffix
+from feedmill.storage.files import File
+from feedmill.storage.output import together
+from feedmill.storage.remote.urls import shown
+from feedmill.storage.volumes import volume_of
+from feedmill.tools.subsets import limited
+
+BySplit: TypeAlias = Mapping[str | None, Dataset]
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What to do to the data on its way."""
+
+    limit: int | None = None
+    holdout: float | None = None
+    seed: int = 0
+    grey: bool = False
+    rgb: bool = False
+    invert: bool = False
+    size: tuple[int, ...] | None = None
+    fit: str = "stretch"
+    rename: Mapping[str, str] | None = None
+
+
+class Output(NamedTuple):
+    split: str | None
+    rows: int
+    paths: list[str]
+
+
+def changed(splits: BySplit, changes: Changes) -> BySplit:
+    """The splits, cut to the limit, with their images changed and some rows held out."""
+    result = {}
+    for name, dataset in splits.items():
+        start = dataset if changes.limit is None else limited(dataset, changes.limit)
+        start = with_step(start, _Rename(changes.rename)) if changes.rename else start
+        result[name] = _with_images_changed(start, changes)
+    return result if changes.holdout is None else _held_out(result, changes.holdout, changes.seed)
+
+
+def _with_images_changed(dataset: Dataset, changes: Changes) -> Dataset:
+    if not (changes.grey or changes.rgb or changes.invert or changes.size):
+        return dataset
+    column = image_column(dataset.schema)
+    if column is None:
+        raise SchemaError(f"there are no images to change in the columns {listed(dataset.schema)}.")
+    if changes.grey or changes.rgb:
+        dataset = dataset.map((transforms.grey if changes.grey else transforms.rgb)(column=column))
+    steps = [transforms.invert(column=column)] * changes.invert
+    if changes.size:
+        resize = transforms.resize(
+            (changes.size[0], changes.size[-1]), fit=changes.fit, column=column
+        )
+        # Padding is black, like the background of a drawing that has already been inverted.
+        steps = [*steps, resize] if changes.fit == "pad" else [resize, *steps]
+    for step in steps:
+        dataset = dataset.map(step)
+    return dataset
+
+
+def _held_out(splits: BySplit, fraction: float, seed: int) -> BySplit:
+    """A part of the training rows becomes `test` or, if that exists, `validation`."""
+    meanings = {split_in(name or "train"): name for name in splits}
+    trained = [name for meaning, name in meanings.items() if meaning in ("train", "training")]
+    if not trained and len(splits) > 1:
+        raise ValueError(f"none of {listed(splits)} is a training split; choose one with --split")
+    source = (trained or list(splits))[0]
+    others = {name: dataset for name, dataset in splits.items() if name != source}
+    taken = {meaning for meaning, name in meanings.items() if name != source}
+    new = "validation" if taken & {"test", "testing"} else "test"
+    if new == "validation" and taken & {"val", "valid", "validation"}:
+        raise ValueError(f"the data already has the splits {listed(splits)}; pass --split train")
+    dataset = splits[source]
+    label = label_column(dataset.schema)
+    field = None if label is None else dataset.schema[label]
+    has_classes = field and not field.shape and array_dtype(field).kind not in "fc"
+    rest, held = dataset.split(fraction, seed=seed, stratify=label if has_classes else None)
+    if not len(rest) or not len(held):
+        raise ValueError(f"holding out {fraction} of {len(dataset)} rows would leave a split empty")
+    return {"train": rest, **others, new: held}
+
+
+def write_splits(
+    splits: BySplit,
+    destination: str,
+    entry: Entry,
+    sources: Sequence[File],
+    write: Callable[..., list[str]],
+    /,
+    **options: Any,
+) -> list[Output]:
+    """Write each split under its own name, and never over the `sources` that it is read from.
+
+    `options` are keyword arguments of `write`.
+    """
+    file_name = without_suffix(os.path.basename(destination))
+    is_file = entry.written_as and re.search(entry.written_as, file_name, re.IGNORECASE)
+    is_one_file = is_file and len(splits) == 1 and not volume_of(destination).is_folder(destination)
+    written = []
+    with together() as doomed:
+        for name, dataset in splits.items():
+            split, tally = None if is_one_file else name, _Tally()
+            tallied = with_step(dataset, tally)
+            paths = write(tallied, destination, format=entry.name, split=split, **options)
+            written.append(Output(name, max(tally.ends) or len(dataset), paths))
+        _spare(sources, doomed())
+    return written
+
+
+def warn_of_stale_splits(destination: str, entry: Entry, outputs: Sequence[Output]) -> None:
+    """An earlier run may have held out the very rows that this one wrote for training."""
+    if not volume_of(destination).is_folder(destination):
+        return
+    try:
+        present = discover(destination, entry.name).splits
+    except FormatError:  # The output is whole; `verify` is the place for other files' faults.
+        return
+    written = {output.split or "train" for output in outputs}
+    if stale := [name for name in present if name and name not in written]:
+        warn(
+            f"{shown(destination)} also holds {listed(stale)}, which this run did not write. "
+            "Remove what is left from other data or another --holdout."
+        )
+
+
+def _spare(sources: Sequence[File], doomed: list[str]) -> None:
+    replaced = set(map(os.path.realpath, doomed))
+    for file in sources if replaced else ():
+        if os.path.realpath(file.address) in replaced:
+            problem = "Is the data being converted, which is never replaced; choose another place"
+            raise FileExistsError(errno.EEXIST, problem, file.path)
+
+
+@dataclass(frozen=True)
+class _Rename(Transform):
+    names: Mapping[str, str]
+
+    def apply(self, batch: Batch, draw: Draw) -> Batch:
+        return {self.names.get(name, name): column for name, column in batch.items()}
+
+    def output_schema(self, schema: Callable[[], Schema]) -> Schema:
+        require_columns(self.names, schema())
+        renamed = {self.names.get(name, name): field for name, field in schema().items()}
+        if len(renamed) < len(schema()):
+            raise ValueError(f"after renaming, two of {listed(schema())} would have one name")
+        return renamed
+
+    def touches(self, names: frozenset[str]) -> bool:
+        return not names.isdisjoint([*self.names, *self.names.values()])
+
+
+class _Tally(Transform):
+    """Notes how many rows pass, since counting a stream afterwards would read it again."""
+
+    def __init__(self) -> None:
+        self.ends = [0]
+
+    def apply(self, batch: Batch, draw: Draw) -> Batch:
+        self.ends.append(int(draw.rows.max(initial=-1)) + 1)
+        return batch
+
+    def output_schema(self, schema: Callable[[], Schema]) -> Schema:
+        return schema()
+
+    def touches(self, names: frozenset[str]) -> bool:
+        return False

@@ -1,0 +1,103 @@
+"""A dataset's first rows, and their values as short text or as JSON's types."""
+
+import base64
+import contextlib
+import itertools
+import math
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedmill.codecs import images
+from feedmill.core.field import Field
+from feedmill.core.plan import Plan, auto_batch_size
+from feedmill.core.ragged import Ragged
+from feedmill.storage.progress import printable
+
+SHORT = 60
+
+
+def first_rows(plan: Plan, count: int) -> Generator[dict[str, Any]]:
+    """Up to `count` rows, without counting the dataset or reading far ahead."""
+    size = max(1, min(count, auto_batch_size(plan.source)))
+    with contextlib.closing(plan.batches(size)) as batches:
+        rows = (
+            dict(zip(batch, values, strict=True))
+            for batch in batches
+            for values in zip(*batch.values(), strict=True)
+        )
+        yield from itertools.islice(rows, count)
+
+
+def cell_text(value: Any, field: Field, room: int | None = SHORT) -> str:
+    """A value as `short_text` gives it, and after a label its class name."""
+    text, classes = short_text(value, room), field.classes or ()
+    if isinstance(value, np.integer) and 0 <= value < len(classes) and classes[value] != text:
+        return f"{text} ({_cut(printable(classes[value]), room)})"
+    return text
+
+
+def short_text(value: Any, room: int | None = SHORT) -> str:
+    """One printable line, of about `room` letters at most. With None, nothing is left out."""
+    if isinstance(value, str):
+        return _cut(repr(str(value[:room])), room)
+    if isinstance(value, bytes):
+        return _bytes_text(value, room)
+    if not isinstance(value, np.ndarray | Ragged):
+        return str(value)
+    if room is None:
+        return f"[{', '.join(short_text(item, None) for item in value)}]"
+    if isinstance(value, np.ndarray) and value.dtype != object and value.size > room:
+        return f"<{value.dtype} {shape_text(value.shape)}, {value.min()!s} to {value.max()!s}>"
+    return _list_text(value, room)
+
+
+def shape_text(shape: Sequence[int | None]) -> str:
+    """`28x28`, with a question mark for a length that varies."""
+    return "x".join("?" if side is None else str(side) for side in shape)
+
+
+def _cut(text: str, room: int | None) -> str:
+    return text if room is None or len(text) <= room else text[: max(1, room - 3)] + "..."
+
+
+def _bytes_text(value: bytes, room: int | None) -> str:
+    if room is None or len(repr(value[:room])) <= room:
+        return repr(value)
+    if encoding := images.encoding_of(value):
+        return f"<{encoding.upper()}, {len(value):,} bytes>"
+    size = f" ({len(value):,} bytes)"
+    return _cut(repr(value[:room]), max(8, room - len(size))) + size
+
+
+def _list_text(values: Any, room: int) -> str:
+    items: list[str] = []
+    for value in values:
+        item = short_text(value, max(8, room - 2))
+        if items and len(", ".join([*items, item])) > room - 2:
+            return f"[{', '.join(items)}, ...] ({len(values):,})"
+        items.append(item)
+    return f"[{', '.join(items)}]"
+
+
+def as_json(value: Any) -> Any:
+    """The whole value in JSON's types.
+
+    Bytes are text if they are UTF-8, and otherwise `{"base64": ...}`. Numbers that JSON lacks
+    are text: "nan", "inf", "-inf" and "(1+2j)".
+    """
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return {"base64": base64.b64encode(value).decode()}
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biu":
+        return value.tolist()
+    if isinstance(value, np.ndarray | Ragged):
+        return [as_json(item) for item in value]
+    if isinstance(value, np.complexfloating):
+        return str(value)
+    if isinstance(value, np.floating):
+        return float(value) if math.isfinite(value) else str(value)
+    return value.item() if isinstance(value, np.generic) else value
