@@ -40,6 +40,7 @@ class Transform(ABC):
     """Turns a batch into a batch of as many rows. It is immutable and picklable."""
 
     streams = 0  # How many streams of seeds it uses.
+    is_row_wise = False  # Whether a row's result is the same whatever else is in its batch.
 
     @property
     def name(self) -> str:
