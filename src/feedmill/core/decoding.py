@@ -19,6 +19,7 @@ from feedmill.kernels.codes import Array
 class Decode(ColumnTransform):
     column: str
     field: Field
+    is_row_wise = True
 
     def apply(self, batch: Batch, draw: Draw) -> Batch:
         column = batch[self.column]
@@ -45,6 +46,7 @@ class Decode(ColumnTransform):
 class KeepEncoded(ColumnTransform):
     column: str
     field: Field
+    is_row_wise = True
 
     def apply(self, batch: Batch, draw: Draw) -> Batch:
         return batch

@@ -45,6 +45,7 @@ class ImageTransform(BuiltIn):
     """Changes each image of a column. A row's images, such as a clip's frames, share its seed."""
 
     evens_sizes: ClassVar[bool] = False  # Whether all results have one size, and so are stacked.
+    is_row_wise = True
 
     @abstractmethod
     def output_shape(self, field: Field, shape: Shape) -> Shape:

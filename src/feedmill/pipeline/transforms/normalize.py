@@ -48,6 +48,7 @@ class _Normalize(BuiltIn):
     means: tuple[float, ...]
     stds: tuple[float, ...]
     channels_first: bool
+    is_row_wise = True
 
     def output_field(self, field: Field) -> Field:
         shape = field.shape

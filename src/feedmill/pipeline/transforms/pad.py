@@ -55,6 +55,10 @@ class _Pad(BuiltIn):
     truncate: bool
     mask: str | None
 
+    @property
+    def is_row_wise(self) -> bool:  # type: ignore[override]
+        return self.length is not None
+
     def output_field(self, field: Field) -> Field:
         if field.encoding and has_image_sides(field):
             raise self.refuse(field, _SEQUENCES)

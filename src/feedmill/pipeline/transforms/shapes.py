@@ -31,6 +31,8 @@ def one_hot(classes: int, *, column: str = "label") -> BuiltIn:
 
 
 class _Flatten(BuiltIn):
+    is_row_wise = True
+
     def output_field(self, field: Field) -> Field:
         if None in field.shape:
             raise self.refuse(
@@ -48,6 +50,7 @@ class _Flatten(BuiltIn):
 @dataclasses.dataclass(frozen=True)
 class _OneHot(BuiltIn):
     classes: int
+    is_row_wise = True
 
     def output_field(self, field: Field) -> Field:
         if is_text(field) or field.dtype.kind not in "biu":
