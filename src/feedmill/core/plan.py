@@ -14,6 +14,7 @@ from feedmill.core.steps import Draw, KeepColumns, Transform
 from feedmill.errors import RowError
 from feedmill.kernels.codes import Ints
 
+_ALL = slice(None)
 _BATCH_BYTES = 2 << 20
 _MOST_ROWS = 4096
 _TYPICAL_IMAGE_PIXELS = 1 << 18
@@ -37,6 +38,8 @@ class Plan:
             self.steps.insert(0, (step if wanted is None else step.narrowed(wanted), stream))
             wanted = None if wanted is None else step.inputs(wanted)
         self._fused = _fused(self.steps)
+        # So many of the first steps give a row the same result among any other rows.
+        self.row_wise_steps = [*(step.is_row_wise for step, _ in self._fused), False].index(False)
         require_columns(sorted(wanted or ()), source.schema)
         self.columns = [name for name in source.schema if wanted is None or name in wanted]
 
@@ -50,9 +53,13 @@ class Plan:
         draw: Draw,
         source_rows: Ints | None = None,
         seconds: dict[str, float] | None = None,
+        steps: slice = _ALL,
     ) -> Batch:
-        """Run the steps on what the source gave, adding the time of each to `seconds`."""
-        for step, stream in self._fused:
+        """Run the steps on what the source gave, adding the time of each to `seconds`.
+
+        `steps` chooses some of them, counted as `row_wise_steps` does.
+        """
+        for step, stream in self._fused[steps]:
             started = time.perf_counter()
             try:
                 batch = step.apply(batch, Draw(*draw[:3], draw.stream + stream))
