@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from feedmill import FormatError
-from feedmill.storage.cache import Entry
+from feedmill.storage.cache import CacheEntry
 from feedmill.storage.files import LocalFile
 from feedmill.storage.lazy import Lazy
 from feedmill.storage.unpacked import seekable
@@ -24,8 +24,8 @@ def path(tmp_path, cache):
     return tmp_path / "a.gz"
 
 
-def entry(path, kind="index.1"):
-    return Entry([LocalFile(str(path))], kind)
+def entry(path, kind="index.1", version=1):
+    return CacheEntry([LocalFile(str(path))], kind, version=version)
 
 
 def stored(cache):
@@ -54,6 +54,13 @@ def test_a_changed_file_gets_a_new_entry_in_place_of_the_old(path, cache):
     os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert entry(path).remember(lambda: b"new") == b"new"
     assert sorted(file.read_bytes()[:3] for file in stored(cache)) == [b"ano", b"new"]
+
+
+def test_a_new_version_of_a_kind_never_reads_the_old_and_replaces_it(path, cache):
+    entry(path).remember(lambda: b"old")
+    assert entry(path, version=2).recall() is None
+    assert entry(path, version=2).remember(lambda: b"new") == b"new"
+    assert [file.read_bytes()[:3] for file in stored(cache)] == [b"new"]
 
 
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: b"X" + data[1:]])

@@ -105,7 +105,7 @@ def test_a_full_disk_is_reported_under_the_users_name_for_the_file(tmp_path, mon
     def refuse(*args, **options):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    target = "os.fsync" if call == "fsync" else "feedmill.storage.volumes.open"
+    target = "os.fsync" if call == "fsync" else "feedmill.storage.disk.open"
     monkeypatch.setattr(target, refuse, raising=False)
     with pytest.raises(OSError, match="No space left") as caught:
         publish(str(tmp_path / "a"), b"content", overwrite=False)

@@ -38,12 +38,12 @@ def split_columns(
     columns = store.recall(store.folder_of(dataset.family), dataset, split)
     if columns and root is None:
         return columns
-    from feedmill.catalog.obtaining import namesakes_in, obtain
+    from feedmill.catalog.obtaining import obtain, wrong_label_files
 
     if not columns or root is None:
         return obtain(dataset, split, root, download)
     # The cache is right, but whoever passes another dataset's folder should hear of it.
-    for rejection in namesakes_in(root, dataset):
+    for rejection in wrong_label_files(root, dataset):
         if rejection.file in dataset.splits[split].files:
             warn(f"{rejection.reason} The cached {dataset.family.title} is used.")
     return columns

@@ -21,10 +21,10 @@ def obtain(dataset: NamedDataset, split: str, root: str | None, download: bool) 
         if columns := store.recall(folder, dataset, split):  # Another process was quicker.
             return columns
         files = dataset.splits[split].files
-        errand = _Errand(dataset, files, root, folder)
-        errand.look(folders.usual_folders(dataset.family))
-        errand.complete(download)
-        copies = [errand.search.copies[file] for file in files]
+        fetcher = _Fetcher(dataset, files, root, folder)
+        fetcher.look(folders.usual_folders(dataset.family))
+        fetcher.complete(download)
+        copies = [fetcher.search.copies[file] for file in files]
         columns = layouts.columns_of(dataset, split, [copy.content for copy in copies])
         if unverified := [copy.path for copy in copies if not copy.is_verified]:
             originals = " and ".join(d.name for d in dataset.downloads_with(files))
@@ -42,9 +42,9 @@ def fill_root(dataset: NamedDataset, splits: Sequence[str], root: str) -> None:
     folder = store.writable_folder_of(dataset.family)
     with cache.locked(os.path.join(folder, store.LOCK)):
         files = [file for split in splits for file in dataset.splits[split].files]
-        errand = _Errand(dataset, files, root, folder)
-        errand.copy_cached_downloads()
-        errand.complete(download=True)
+        fetcher = _Fetcher(dataset, files, root, folder)
+        fetcher.copy_cached_downloads()
+        fetcher.complete(download=True)
 
 
 def original_files(dataset: NamedDataset, split: str, root: str | None) -> list[File]:
@@ -52,13 +52,13 @@ def original_files(dataset: NamedDataset, split: str, root: str | None) -> list[
     folder = store.writable_folder_of(dataset.family)
     with cache.locked(os.path.join(folder, store.LOCK)):
         files = dataset.splits[split].files
-        errand = _Errand(dataset, files, root, folder)
-        errand.look(folders.usual_folders(dataset.family))
-        errand.complete(download=True)
-    return [MemoryFile(file, errand.search.copies[file].content) for file in files]
+        fetcher = _Fetcher(dataset, files, root, folder)
+        fetcher.look(folders.usual_folders(dataset.family))
+        fetcher.complete(download=True)
+    return [MemoryFile(file, fetcher.search.copies[file].content) for file in files]
 
 
-def namesakes_in(root: str, dataset: NamedDataset) -> list[Rejection]:
+def wrong_label_files(root: str, dataset: NamedDataset) -> list[Rejection]:
     """The label files in `root` that are not the dataset's. Being small, they are quick to tell."""
     labels = [split.files[1] for split in dataset.splits.values() if dataset.family.layout == "idx"]
     search = Search(dataset, [file for file in labels if file in dataset.family.contents])
@@ -69,7 +69,7 @@ def namesakes_in(root: str, dataset: NamedDataset) -> list[Rejection]:
     return search.rejections
 
 
-class _Errand:
+class _Fetcher:
     """Getting some files of a dataset. It starts by looking in `root`."""
 
     def __init__(
@@ -127,7 +127,7 @@ class _Errand:
         # Beside a damaged twin or another dataset's files, a download would make a mixture.
         twins = [r for r in self._rejected_in_root if f"{r.file}.gz" == download.name]
         target = os.path.join(self._root, download.name)
-        if twins or os.path.lexists(target) or namesakes_in(self._root, self._dataset):
+        if twins or os.path.lexists(target) or wrong_label_files(self._root, self._dataset):
             return False
         try:
             with Publication(target, overwrite=False) as publication:

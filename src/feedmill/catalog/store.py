@@ -33,7 +33,7 @@ _PIECE_BYTES = 4 << 20
 
 def folder_of(family: Family) -> str:
     """The family's folder in the cache, which may be absent or read-only."""
-    return os.path.join(cache.root(), cache.LAYOUT, AREA, family.name)
+    return os.path.join(cache.root(), cache.TOP_FOLDER, AREA, family.name)
 
 
 def writable_folder_of(family: Family) -> str:

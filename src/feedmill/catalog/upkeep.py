@@ -33,7 +33,7 @@ def cached_splits(dataset: NamedDataset) -> list[str]:
     return [split for split in dataset.splits if store.recall(folder, dataset, split)]
 
 
-def sighting(dataset: NamedDataset, root: str | None) -> str | None:
+def find_local_copy(dataset: NamedDataset, root: str | None) -> str | None:
     """The path of a copy of the dataset's last file, which is small, and a sign of the rest."""
     family, last = dataset.family, dataset.files[-1]
     search = Search(dataset, [last])
@@ -63,7 +63,7 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
 def _own_folders() -> Iterator[tuple[str | None, str, str]]:
     """Each folder's owner and path, and a pattern for feedmill's names in it."""
     families = {dataset.family.name: dataset.family for dataset in datasets().values()}
-    for area in _entries(os.path.join(cache.root(), cache.LAYOUT)):
+    for area in _entries(os.path.join(cache.root(), cache.TOP_FOLDER)):
         for entry in _entries(area.path) if area.name in (store.AREA, _DERIVED) else []:
             if area.name == store.AREA and entry.name in families:
                 yield entry.name, entry.path, _names_of(families[entry.name])
@@ -85,7 +85,7 @@ def clear() -> list[CachedFile]:
     for file in removed:
         with contextlib.suppress(FileNotFoundError):
             os.remove(file.path)
-    layout = os.path.join(cache.root(), cache.LAYOUT)
+    layout = os.path.join(cache.root(), cache.TOP_FOLDER)
     areas = [os.path.join(layout, area) for area in (store.AREA, _DERIVED)]
     for folder in [*(folder for _, folder, _ in _own_folders()), *areas, layout]:
         with contextlib.suppress(OSError):

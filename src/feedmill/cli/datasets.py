@@ -38,7 +38,7 @@ def command(name: str | None, root: str | None) -> None:
 def _whereabouts(dataset: NamedDataset, root: str | None) -> str:
     if cached := upkeep.cached_splits(dataset):
         return "cached" if len(cached) == len(dataset.splits) else f"{', '.join(cached)} cached"
-    path = upkeep.sighting(dataset, root)
+    path = upkeep.find_local_copy(dataset, root)
     return f"files in {os.path.dirname(os.path.abspath(path))}" if path else "no"
 
 

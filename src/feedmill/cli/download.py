@@ -39,7 +39,7 @@ def command(names: tuple[str, ...], split: str | None, root: str | None) -> None
             f"cached in {store.folder_of(dataset.family)}" if is_cached else "read, but not cached"
         )
         say(f"{dataset.name}: {counts} images, {state}")
-        if not is_cached and root is None and upkeep.sighting(dataset, None) is None:
+        if not is_cached and root is None and upkeep.find_local_copy(dataset, None) is None:
             raise OSError(
                 "the cache cannot be written, so the download was not kept; "
                 "set FEEDMILL_CACHE to another folder, or pass --root"

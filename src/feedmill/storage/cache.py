@@ -1,9 +1,10 @@
 """The cache: what is derived from users' files, built once under a lock, safe to delete.
 
-    CACHE/v1/derived/PLACE/KIND.VERSION
+    CACHE/v1/derived/PLACE/KIND.STATE
 
-PLACE is a hash of the files' addresses and VERSION one of their sizes and times, so an entry
-is never found again once a file has changed, and its successor removes it.
+PLACE is a hash of the files' addresses and STATE one of their sizes and times, and of the
+kind's version. So an entry is never found again once a file or the kind's layout has changed,
+and its successor removes it.
 """
 
 import atexit
@@ -15,10 +16,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from feedmill import kernels
 from feedmill.kernels.codes import Bytes, view
-from feedmill.storage.files import File
-from feedmill.storage.output import publish
+from feedmill.storage.disk import DISK
+from feedmill.storage.drafts import Draft, Sink, hidden_path, left_by_killed_writers
+from feedmill.storage.files import File, LocalFile
 
-LAYOUT = "v1"
+TOP_FOLDER = "v1"
 
 
 def root() -> str:
@@ -47,7 +49,7 @@ def _temporary_root() -> str:
 
 def writable_folder(*parts: str) -> str:
     """A folder in the cache or, where that cannot be written, one that lasts for this process."""
-    folder = os.path.join(root(), LAYOUT, *parts)
+    folder = os.path.join(root(), TOP_FOLDER, *parts)
     with contextlib.suppress(OSError):
         os.makedirs(folder, exist_ok=True)
         if os.access(folder, os.W_OK):
@@ -73,18 +75,21 @@ def _digest(texts: Sequence[str]) -> str:
     return hashlib.sha256(os.fsencode("\0".join(texts))).hexdigest()[:32]
 
 
-class Entry:
-    """The place in the cache for one kind of thing derived from some files."""
+class CacheEntry:
+    """The place in the cache for one kind of thing derived from some files.
 
-    def __init__(self, files: Sequence[File], kind: str) -> None:
+    Raise `version` whenever the kind's bytes change their layout or their meaning.
+    """
+
+    def __init__(self, files: Sequence[File], kind: str, *, version: int) -> None:
         self._parts = "derived", _digest([file.address for file in files])
         self._kind = kind
-        self._name = f"{kind}.{_digest([file.version() for file in files])}"
+        self._name = f"{kind}.{_digest([str(version), *(file.version() for file in files)])}"
 
     @property
     def path(self) -> str:
         """Where the entry is if an earlier run built it."""
-        return os.path.join(root(), LAYOUT, *self._parts, self._name)
+        return os.path.join(root(), TOP_FOLDER, *self._parts, self._name)
 
     @contextlib.contextmanager
     def building(self) -> Iterator[str]:
@@ -93,10 +98,20 @@ class Entry:
         with locked(os.path.join(folder, self._kind)):
             with contextlib.suppress(OSError):
                 for name in os.listdir(folder):
-                    kind, _, version = name.rpartition(".")
-                    if kind == self._kind and version != "lock" and name != self._name:
+                    kind, _, state = name.rpartition(".")
+                    if kind == self._kind and state != "lock" and name != self._name:
                         os.remove(os.path.join(folder, name))
             yield os.path.join(folder, self._name)
+
+    def file(self, write: Callable[[Draft], None]) -> LocalFile:
+        """The entry as a file, which `write` fills first if it is absent. For large entries."""
+        if os.path.exists(self.path):
+            return LocalFile(self.path)
+        with self.building() as path:
+            if not os.path.exists(path):
+                with _replacing(path) as draft:
+                    write(draft)
+        return LocalFile(path)
 
     def recall(self) -> memoryview | None:
         """What `remember` stored, if it is there and sound."""
@@ -110,9 +125,26 @@ class Entry:
             if (content := _read_checked(path)) is None:
                 content = view(compute())
                 checksum = kernels.run.crc32c(content).to_bytes(4, "little")
-                with contextlib.suppress(OSError):  # On a full disk, memory serves.
-                    publish(path, b"".join([content, checksum]), overwrite=True, durable=False)
+                with (
+                    contextlib.suppress(OSError),  # On a full disk, memory serves.
+                    _replacing(path) as draft,
+                    Sink(draft, durable=False) as sink,
+                ):
+                    sink.write(content)
+                    sink.write(checksum)
+                    sink.finish()
         return content
+
+
+@contextlib.contextmanager
+def _replacing(path: str) -> Iterator[Draft]:
+    DISK.remove(left_by_killed_writers(path))
+    draft = Draft(path, hidden_path(path))
+    try:
+        yield draft
+        os.replace(draft.hidden_path, path)
+    finally:
+        DISK.remove([draft.hidden_path])
 
 
 def _read_checked(path: str) -> memoryview | None:

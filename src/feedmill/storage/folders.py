@@ -11,6 +11,7 @@ import numpy as np
 
 from feedmill import kernels
 from feedmill.kernels.codes import offsets_of
+from feedmill.storage.drafts import left_by_killed_writers
 from feedmill.storage.files import LocalFile
 from feedmill.storage.output import Publication
 from feedmill.storage.remote.urls import is_url
@@ -86,7 +87,7 @@ class FolderPublication(Publication):
         finally:
             os.close(descriptor)
 
-    def doomed(self) -> list[str]:
+    def replaced_files(self) -> list[str]:
         return [] if self._is_new else self._earlier()
 
     def publish(self, unfinished: bytes, finished: bytes) -> None:
@@ -98,7 +99,7 @@ class FolderPublication(Publication):
             self._rename(finished)
         else:
             self._merge(unfinished, finished)
-        for left in self._left_by_killed_writers():
+        for left in left_by_killed_writers(self._output, self._volume):
             shutil.rmtree(left, ignore_errors=True)
         self.commit()
 

@@ -2,99 +2,19 @@
 
 import contextlib
 import errno
-import hashlib
 import os
-import platform
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
-from feedmill import kernels
-from feedmill.kernels.codes import Bytes, view
-from feedmill.storage.compression import compressor
-from feedmill.storage.files import File
-from feedmill.storage.volumes import DISK, Volume, volume_of
-
-HEAD_BYTES = 256
-TAIL_BYTES = 8  # A TFRecord's last checksum, or a gzip trailer, which covers the whole content.
-_HIDDEN_NAME = re.compile(r"\.feedmill-(?P<job>\w+)-(?P<process>\d+)-\w+\.partial")
-
-
-class Draft(NamedTuple):
-    """A file of a publication: where it will be, and where it is written until then."""
-
-    path: str
-    hidden_path: str
-    volume: Volume = DISK
-
-    def file(self) -> File:
-        """What has been written, once it is finished."""
-        return self.volume.file(self.hidden_path)
-
-
-@dataclass(frozen=True)
-class Written:
-    """The facts about a finished file's stored bytes."""
-
-    path: str
-    size: int
-    crc32c: int
-    head_crc32c: int
-    tail: bytes
-
-
-class Sink:
-    """Writes one draft. Opening the same draft again starts it afresh."""
-
-    def __init__(self, draft: Draft, compression: str | None = None, durable: bool = True) -> None:
-        self._path = draft.path
-        self._packer = compressor(compression) if compression else None
-        self._size, self._crc, self._head, self._tail = 0, 0, b"", b""
-        try:
-            # A new file, since an earlier attempt that was given up for dead may write on.
-            draft.volume.remove([draft.hidden_path])
-            self._file = draft.volume.create(draft.hidden_path, draft.path, durable)
-        except OSError as error:
-            raise self._renamed(error) from None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.abandon()
-
-    def _renamed(self, error: OSError) -> OSError:
-        return OSError(error.errno, error.strerror, self._path)
-
-    def write(self, data: Bytes) -> None:
-        self._store(view(self._packer.compress(view(data)) if self._packer else data))
-
-    def _store(self, data: memoryview) -> None:
-        self._size += len(data)
-        self._crc = kernels.run.crc32c(data, self._crc)
-        self._head += data[: HEAD_BYTES - len(self._head)]
-        self._tail = (self._tail + data[-TAIL_BYTES:])[-TAIL_BYTES:]
-        try:
-            while data:
-                data = data[self._file.write(data) :]
-        except OSError as error:
-            raise self._renamed(error) from None
-
-    def finish(self) -> Written:
-        if self._packer:
-            self._store(view(self._packer.flush()))
-        try:  # A network file system may report a full disk only now.
-            self._file.finish()
-        except OSError as error:
-            raise self._renamed(error) from None
-        return Written(
-            self._path, self._size, self._crc, kernels.run.crc32c(self._head), self._tail
-        )
-
-    def abandon(self) -> None:
-        self._file.close()
+from feedmill.kernels.codes import Bytes
+from feedmill.storage.drafts import HEAD_BYTES as HEAD_BYTES
+from feedmill.storage.drafts import TAIL_BYTES as TAIL_BYTES
+from feedmill.storage.drafts import Draft as Draft
+from feedmill.storage.drafts import Sink as Sink
+from feedmill.storage.drafts import Written as Written
+from feedmill.storage.drafts import hidden_path, left_by_killed_writers
+from feedmill.storage.volumes import volume_of
 
 
 class Publication:
@@ -109,8 +29,8 @@ class Publication:
     def __init__(self, path: str, overwrite: bool) -> None:
         self._overwrite = overwrite
         self._volume = volume_of(path)
-        self._folder, name = os.path.split(self._volume.absolute(path))
-        self._job = hashlib.sha256(os.fsencode(f"{platform.node()}/{name}")).hexdigest()[:12]
+        self._output = self._volume.absolute(path)
+        self._folder = os.path.dirname(self._output)
         self._process = os.getpid()
         self._hidden_paths: list[str] = []
         self._drafts: list[Draft] = []
@@ -137,8 +57,7 @@ class Publication:
 
     def scratch(self, path: str) -> Draft:
         """A draft that is never published, for work in progress on `path`."""
-        name = f".feedmill-{self._job}-{self._process}-{os.urandom(6).hex()}.partial"
-        self._hidden_paths.append(os.path.join(self._folder, name))
+        self._hidden_paths.append(hidden_path(self._output))
         return Draft(path, self._hidden_paths[-1], self._volume)
 
     def draft(self, path: str) -> Draft:
@@ -159,7 +78,7 @@ class Publication:
             problem = "Is not here as it was written; use a folder that all the machines share"
             raise OSError(errno.EIO, problem, draft.path)
 
-    def doomed(self) -> list[str]:
+    def replaced_files(self) -> list[str]:
         """The files that will be replaced or removed."""
         paths = (*self._replaced, *(draft.path for draft in self._drafts))
         return list(filter(self._volume.exists, paths))
@@ -207,7 +126,7 @@ class Publication:
         rename(markers[1:])
         self._hidden_paths = list(filter(self._volume.exists, self._hidden_paths))
         self._new_folders = []
-        self._volume.remove(self._left_by_killed_writers())
+        self._volume.remove(left_by_killed_writers(self._output, self._volume))
 
     def _scratch_with(self, path: str, content: bytes) -> Draft:
         draft = self.scratch(path)
@@ -215,14 +134,6 @@ class Publication:
             sink.write(content)
             sink.finish()
         return draft
-
-    def _left_by_killed_writers(self) -> list[str]:
-        matches = map(_HIDDEN_NAME.fullmatch, self._volume.names_in(self._folder))
-        return [
-            os.path.join(self._folder, match[0])
-            for match in matches
-            if match and match["job"] == self._job and _is_dead(int(match["process"]))
-        ]
 
     def discard(self) -> None:
         """Remove what has not been published."""
@@ -249,7 +160,7 @@ def together() -> Iterator[Callable[[], list[str]]]:
     token = _waiting.set(waiting)
     try:
         try:
-            yield lambda: [path for output, _ in waiting for path in output.doomed()]
+            yield lambda: [path for output, _ in waiting for path in output.replaced_files()]
         finally:
             _waiting.reset(token)
         for _, finish in waiting:
@@ -266,13 +177,3 @@ def publish(path: str, content: Bytes, *, overwrite: bool, durable: bool = True)
             sink.write(content)
             sink.finish()
         publication.commit()
-
-
-def _is_dead(process: int) -> bool:
-    if os.name != "posix":  # Elsewhere, signal 0 is not a harmless question.
-        return False
-    try:
-        os.kill(process, 0)
-    except (OSError, OverflowError) as error:
-        return isinstance(error, ProcessLookupError)
-    return False

@@ -12,14 +12,16 @@ from typing import Literal, TypeAlias, cast
 from feedmill.errors import FormatError
 from feedmill.storage import archives, shards
 from feedmill.storage.files import File, LocalFile
+from feedmill.storage.names import SIDECAR_SUFFIX as SIDECAR_SUFFIX
+from feedmill.storage.names import in_order as in_order
+from feedmill.storage.names import is_hidden as is_hidden
+from feedmill.storage.names import natural_key as natural_key
 from feedmill.storage.remote import urls
 
 PathArgument: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathArgument | Iterable[PathArgument]
 
-SIDECAR_SUFFIX = ".feedmill.json"
 _TFRECORD_NAME = re.compile(r"\.tfrec(ords?)?(-\d+-of-\d+)?(\.gz|\.zlib)?$", re.IGNORECASE)
-_SYSTEM_NAMES = {"__macosx", "__pycache__", "_success", "_temporary", "desktop.ini", "thumbs.db"}
 
 
 @dataclass(frozen=True)
@@ -81,17 +83,6 @@ def is_remote_tfrecord(file: File) -> bool:
     return not file.is_local and _TFRECORD_NAME.search(file.name) is not None
 
 
-def is_hidden(name: str) -> bool:
-    """Whether a file or folder is the system's or a tool's, and never data."""
-    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
-
-
-def natural_key(text: str) -> tuple[list[str | int], str]:
-    """Sorts `2.png` before `10.png`."""
-    pieces = re.split(r"([0-9]{1,64})", text.replace(os.sep, "\0").replace("/", "\0"))
-    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], text
-
-
 def locate(paths: Paths) -> Place:
     """Find the files. A path that exists beats any other reading of it."""
     is_one = isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable)
@@ -100,7 +91,7 @@ def locate(paths: Paths) -> Place:
     if addresses := list(filter(urls.is_url, texts)):
         from feedmill.storage.remote.places import locate_all
 
-        remote = locate_all(addresses)
+        remote = {address: Place(*found) for address, found in locate_all(addresses).items()}
     places = [remote.get(text) or _locate_one(text) for text in texts]
     if not places:
         raise ValueError("the list of paths is empty")
@@ -131,10 +122,6 @@ def _locate_one(path: str) -> Place:
     if place is None:
         raise FileNotFoundError(errno.ENOENT, f"No such file or folder{_suggestion(path)}", path)
     return place
-
-
-def in_order(files: Iterable[File]) -> tuple[File, ...]:
-    return tuple(sorted(files, key=lambda file: natural_key(file.path)))
 
 
 def _walk(folder: str, ancestors: frozenset[str]) -> Iterator[File]:

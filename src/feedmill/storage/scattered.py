@@ -1,14 +1,11 @@
 """Many small reads where each is a request: neighbours are joined, and several run at once."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from feedmill.kernels.codes import Array, Ints, view
-
-if TYPE_CHECKING:
-    from feedmill.storage.files import File
+from feedmill.kernels.codes import Array, Bytes, Ints, view
 
 T = TypeVar("T")
 
@@ -16,6 +13,17 @@ _REQUESTS_AT_ONCE = 16
 _GAP_BYTES = 16 << 10  # Fetching so much for nothing is cheaper than another request.
 _SPAN_BYTES = 4 << 20
 _SMALL_BYTES = 1 << 20
+
+
+class _Readable(Protocol):
+    """The part of a File that is used here."""
+
+    @property
+    def size(self) -> int: ...
+
+    def read_into(self, offset: int, out: Bytes) -> None: ...
+
+    def note_scattered_read(self) -> None: ...
 
 
 def at_once(request: Callable[[T], object], items: Sequence[T]) -> None:
@@ -33,7 +41,7 @@ def at_once(request: Callable[[T], object], items: Sequence[T]) -> None:
 
 
 def read_scattered(
-    files: Sequence["File"], which: Ints, offsets: Ints, sizes: Ints, out: Array, targets: Ints
+    files: Sequence[_Readable], which: Ints, offsets: Ints, sizes: Ints, out: Array, targets: Ints
 ) -> None:
     """`read_ranges` for remote files."""
     order = np.lexsort((offsets, which))
@@ -52,12 +60,12 @@ def read_scattered(
 
 
 class _Span:
-    def __init__(self, file: "File", start: int) -> None:
+    def __init__(self, file: _Readable, start: int) -> None:
         self.file = file
         self.start = self.stop = start
         self.parts: list[tuple[int, int, int]] = []
 
-    def reaches(self, file: "File", offset: int) -> bool:
+    def reaches(self, file: _Readable, offset: int) -> bool:
         is_near = offset <= self.stop + _GAP_BYTES and offset < self.start + _SPAN_BYTES
         return file is self.file and is_near
 

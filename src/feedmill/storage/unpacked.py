@@ -8,8 +8,8 @@ from feedmill.errors import FormatError
 from feedmill.kernels.codes import Bytes
 from feedmill.storage import cache
 from feedmill.storage.compression import open_stream
+from feedmill.storage.drafts import Draft, Sink
 from feedmill.storage.files import File, LocalFile, UnskippableError
-from feedmill.storage.output import Publication, Sink
 from feedmill.storage.progress import progress
 
 _PIECE_BYTES = 1 << 20
@@ -29,7 +29,11 @@ def seekable(
 
 
 def has_unpacked_copy(file: File) -> bool:
-    return os.path.exists(cache.Entry([file], "unpacked").path)
+    return os.path.exists(_entry(file, up_to_damage=False).path)
+
+
+def _entry(file: File, up_to_damage: bool) -> cache.CacheEntry:
+    return cache.CacheEntry([file], "salvaged" if up_to_damage else "unpacked", version=1)
 
 
 def check_room(size: int, what: str) -> None:
@@ -85,20 +89,13 @@ class _UnpackedFile(File):
     def on_disk(self) -> LocalFile:
         # Looked for on every read, since the cache may have been cleared and even refilled.
         if self._copy is None or not self._copy.is_unchanged():
-            entry = cache.Entry([self._packed], "salvaged" if self._up_to_damage else "unpacked")
-            path = entry.path
-            if not os.path.exists(path):
-                with entry.building() as path:
-                    if not os.path.exists(path):
-                        self._unpack(path)
-            self._copy = LocalFile(path)
+            self._copy = _entry(self._packed, self._up_to_damage).file(self._unpack)
         return self._copy
 
-    def _unpack(self, path: str) -> None:
+    def _unpack(self, draft: Draft) -> None:
         check_room(self._expected_size, self.path)
         with (
-            Publication(path, overwrite=True) as publication,
-            Sink(publication.draft(path)) as sink,
+            Sink(draft) as sink,
             open_stream(self._packed, self._compression) as stream,
             progress(f"Unpacking {self.name}", None) as advance,
         ):
@@ -111,4 +108,3 @@ class _UnpackedFile(File):
                 if not self._up_to_damage or isinstance(error, UnskippableError):
                     raise
             sink.finish()
-            publication.commit()

@@ -33,7 +33,8 @@ def remembered(table: Table, kind: str, key: object, compute: Callable[[], Bytes
         return compute()
     described = repr((table.text.encoding, table.dialect, table.layout, key))
     digest = hashlib.sha256(ascii(described).encode()).hexdigest()[:16]
-    return cache.Entry([table.text.file], f"csv-{kind}{_VERSION}-{digest}").remember(compute)
+    entry = cache.CacheEntry([table.text.file], f"csv-{kind}-{digest}", version=_VERSION)
+    return entry.remember(compute)
 
 
 def _kind(cell: str, decimal: str) -> str:

@@ -33,7 +33,8 @@ def image_field(files: Sequence[File], rotates: bool) -> Field:
         headers = set(_each(seen, "Looking at images", lambda b: portable_header(b, rotates)))
         return json.dumps(sorted(header for header in headers if header)).encode()
 
-    entry = cache.Entry(seen, "image-headers" if rotates else "stored-image-headers")
+    kind = "image-headers" if rotates else "stored-image-headers"
+    entry = cache.CacheEntry(seen, kind, version=1)
     headers = [Header(*header) for header in json.loads(bytes(entry.remember(survey)))]
     if len({header.dtype for header in headers}) > 1:
         warn(
@@ -54,7 +55,7 @@ def broken(files: Sequence[File]) -> set[File]:
             return upright_pixels(blob, rotates=False).size > 0
         return False
 
-    flags = cache.Entry(seen, "sound-images").remember(
+    flags = cache.CacheEntry(seen, "sound-images", version=1).remember(
         lambda: bytes(map(bool, _each(seen, "Checking images", is_sound)))
     )
     return set(files) - {file for file, flag in zip(seen, flags, strict=True) if flag}

@@ -90,7 +90,8 @@ def _undecodable(source: Source, members: list[Shard]) -> Ints:
         return np.array(rows, "<i8").tobytes()
 
     kind = "undecodable-" + hashlib.sha256(repr(source.schema).encode()).hexdigest()[:16]
-    return np.frombuffer(cache.Entry([s.file for s in members], kind).remember(compute), "<i8")
+    entry = cache.CacheEntry([s.file for s in members], kind, version=1)
+    return np.frombuffer(entry.remember(compute), "<i8")
 
 
 def check(request: Request, visit: Callable[[Shard, Damage], None] | None = None) -> Report:

@@ -90,7 +90,8 @@ class Shard:
         """The offset of each record and of the end, from the cache or from a pass over the file."""
         if self.damage:
             return self.damage.bounds
-        bounds = np.frombuffer(cache.Entry([self.file], "index").remember(self._index), "<i8")
+        entry = cache.CacheEntry([self.file], "index", version=1)
+        bounds = np.frombuffer(entry.remember(self._index), "<i8")
         self._confirm(len(bounds) - 1)
         return bounds
 

@@ -17,7 +17,7 @@ from feedmill.formats.tfrecord.layout import RECORD, Layout
 from feedmill.formats.tfrecord.shard import Shard
 from feedmill.kernels.codes import Ints, offsets_of
 from feedmill.pipeline.workers import ordered_map
-from feedmill.storage.cache import Entry
+from feedmill.storage.cache import CacheEntry
 from feedmill.storage.files import content_sample
 from feedmill.storage.lazy import Lazy
 from feedmill.storage.progress import progress
@@ -153,7 +153,11 @@ class TFRecordSource(Source):
 def _warn_of_remote_index(shards: Sequence[Shard]) -> None:
     """Said beforehand, since the requests for single records begin only after this long wait."""
     remote = [shard.file for shard in shards if not shard.file.is_local]
-    size = sum(file.size for file in remote if not os.path.exists(Entry([file], "index").path))
+    size = sum(
+        file.size
+        for file in remote
+        if not os.path.exists(CacheEntry([file], "index", version=1).path)
+    )
     if size > _QUIET_INDEX_BYTES:
         warn(
             f"random access to {remote[0].path} first fetches {size:,} bytes for an index, and "

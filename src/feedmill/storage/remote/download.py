@@ -1,10 +1,8 @@
 """A copy in the cache, for a file whose server sends no ranges."""
 
-import os
-
-from feedmill.storage import cache
+from feedmill.storage.cache import CacheEntry
+from feedmill.storage.drafts import Draft, Sink
 from feedmill.storage.files import File, LocalFile, changed_error
-from feedmill.storage.output import Draft, Publication, Sink
 from feedmill.storage.progress import progress
 from feedmill.storage.remote.store import ReplacedError, Stat, Store
 from feedmill.storage.remote.web import Web
@@ -24,13 +22,8 @@ def downloaded(file: File, store: Store, key: str, stat: Stat) -> LocalFile:
             store.download(key, stat, write)
             sink.finish()
 
-    with cache.Entry([file], "download").building() as path:
-        if not os.path.exists(path):
-            with Publication(path, overwrite=True) as publication:
-                draft = publication.draft(path)
-                try:
-                    store.call(key, lambda: attempt(draft))
-                except ReplacedError:
-                    raise changed_error(file) from None
-                publication.commit()
-    return LocalFile(path)
+    try:
+        entry = CacheEntry([file], "download", version=1)
+        return entry.file(lambda draft: store.call(key, lambda: attempt(draft)))
+    except ReplacedError:
+        raise changed_error(file) from None

@@ -11,7 +11,7 @@ from feedmill import limits
 from feedmill.errors import FormatError
 from feedmill.storage import shards
 from feedmill.storage.files import File
-from feedmill.storage.places import SIDECAR_SUFFIX, Place, in_order, is_hidden
+from feedmill.storage.names import SIDECAR_SUFFIX, in_order, is_hidden
 from feedmill.storage.remote import urls
 from feedmill.storage.remote.buckets import S3, GoogleStorage
 from feedmill.storage.remote.files import Folder, RemoteFile
@@ -22,9 +22,10 @@ from feedmill.storage.scattered import at_once
 _WILDCARD = re.compile(r"[*?\[]")
 _SPEC = re.compile(r"(.*)@([0-9]{1,5})(\..*)?")
 _Kind = Literal["file", "folder", "pattern"]
+_Found = tuple[str, _Kind, tuple[File, ...]]  # The fields of a Place.
 
 
-def locate_all(addresses: Sequence[str]) -> dict[str, Place]:
+def locate_all(addresses: Sequence[str]) -> dict[str, _Found]:
     finder, places = _Finder(), {}
     # Here, since other threads do not see this one's `storage_options`.
     stores = {address: finder.store(urls.parse(address)) for address in addresses}
@@ -43,12 +44,12 @@ class _Finder:
         self._stores: dict[object, Store] = {}
         self._folders: dict[tuple[Store, str], Folder] = {}
 
-    def locate(self, store: Store, url: urls.Url) -> Place:
+    def locate(self, store: Store, url: urls.Url) -> _Found:
         key = key_of(url.key) if isinstance(store, Web) else url.key
         kind, files = self._find(store, key)
         if not files:
             raise FileNotFoundError(errno.ENOENT, _absence(store, key), store.path(key))
-        return Place(store.path(key), kind, in_order(files))
+        return store.path(key), kind, in_order(files)
 
     def store(self, url: urls.Url) -> Store:
         kind = {"s3": S3, "gs": GoogleStorage}.get(url.scheme, Web)

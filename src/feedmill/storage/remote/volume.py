@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 
+from feedmill.storage.disk import Volume, Writable
 from feedmill.storage.files import File
 from feedmill.storage.lazy import Lazy
 from feedmill.storage.remote import urls
@@ -10,7 +11,6 @@ from feedmill.storage.remote.buckets import S3, Bucket, GoogleStorage, Upload
 from feedmill.storage.remote.files import Folder
 from feedmill.storage.remote.store import Listing
 from feedmill.storage.scattered import at_once
-from feedmill.storage.volumes import Volume, Writable
 
 
 class BucketVolume(Volume):

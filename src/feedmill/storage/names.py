@@ -1,0 +1,25 @@
+"""Which file names are data, and the order that they come in."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from feedmill.storage.files import File
+
+SIDECAR_SUFFIX = ".feedmill.json"
+_SYSTEM_NAMES = {"__macosx", "__pycache__", "_success", "_temporary", "desktop.ini", "thumbs.db"}
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder is the system's or a tool's, and never data."""
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+
+
+def natural_key(text: str) -> tuple[list[str | int], str]:
+    """Sorts `2.png` before `10.png`."""
+    pieces = re.split(r"([0-9]{1,64})", text.replace(os.sep, "\0").replace("/", "\0"))
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], text
+
+
+def in_order(files: Iterable[File]) -> tuple[File, ...]:
+    return tuple(sorted(files, key=lambda file: natural_key(file.path)))
