@@ -8,6 +8,7 @@ import click
 
 from feedmill.cli import COMMANDS
 from feedmill.compat.namespace import Namespace
+from feedmill.errors import FeedmillWarning
 
 PINNED = Path(__file__).with_name("public_names.txt")
 MODULES = [
@@ -15,6 +16,7 @@ MODULES = [
     ".transforms",
     ".readers",
     ".kernels",
+    ".limits",
     ".torch",
     ".ray",
     ".compat.tensorflow",
@@ -53,6 +55,7 @@ def describe(name, value):
 
 
 def public_names():
+    yield from describe("feedmill.errors.FeedmillWarning", FeedmillWarning)
     for suffix in MODULES:
         module = importlib.import_module(f"feedmill{suffix}")
         for name in exported(module):
