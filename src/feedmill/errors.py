@@ -4,6 +4,9 @@ import os
 import sys
 import warnings
 from types import FrameType
+from typing import TypeVar
+
+E = TypeVar("E", bound=BaseException)
 
 
 class FeedmillError(Exception):
@@ -43,6 +46,20 @@ class DownloadError(FeedmillError):
 
 class FeedmillWarning(UserWarning):
     """Work goes on, but perhaps not as the caller meant."""
+
+
+def remedied_by(error: E, *options: str) -> E:
+    """Mark an error with the options that settle it, so that the command line can name its flags.
+
+    An option is a keyword of `open` or `write`, such as "header", or a flag's name, such as "rgb".
+    """
+    vars(error)["_remedies"] = options
+    return error
+
+
+def remedies_of(error: BaseException) -> tuple[str, ...]:
+    """The options that `remedied_by` has put on an error."""
+    return getattr(error, "_remedies", ())
 
 
 def located(

@@ -15,7 +15,7 @@ from typing import NoReturn, cast
 import click
 
 from feedmill._version import VERSION
-from feedmill.errors import FeedmillError
+from feedmill.errors import FeedmillError, remedies_of
 from feedmill.storage.progress import printable
 
 # Each command's module, imported only when the command is run or listed.
@@ -59,6 +59,28 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         return cast(click.Command, importlib.import_module(COMMANDS[cmd_name]).command)
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except _USER_ERRORS as error:
+            # The library's messages speak Python.
+            command = self.get_command(ctx, ctx.invoked_subcommand or "")
+            if command and (flags := _flags(command, remedies_of(error))):
+                error.add_note(f"On the command line, see {' and '.join(flags)}.")
+            raise
+
+
+def _flags(command: click.Command, options: Sequence[str]) -> list[str]:
+    """How a command takes each option: by a flag of its name, or else through --read."""
+    own = {flag: [flag, *param.secondary_opts] for param in command.params for flag in param.opts}
+    flags = []
+    for option in options:
+        if forms := own.get("--" + option.replace("_", "-")):
+            flags.append(" or ".join(forms))
+        elif "--read" in own:
+            flags.append(f"--read {option}=VALUE")
+    return flags
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

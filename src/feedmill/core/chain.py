@@ -53,6 +53,13 @@ class ChainedSource(Source):
     def fingerprint(self) -> bytes:
         return digest(*(source.fingerprint() for source in self._sources))
 
+    def former_fingerprint(self) -> bytes:
+        return digest(*(source.former_fingerprint() for source in self._sources))
+
+    @property
+    def former_prefers_scan(self) -> bool:
+        return any(source.former_prefers_scan for source in self._sources)
+
     def origin(self, row: int) -> tuple[str | None, int | None]:
         part = int(np.searchsorted(self._bounds, row, "right")) - 1
         return self._sources[part].origin(row - int(self._bounds[part]))

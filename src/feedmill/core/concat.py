@@ -43,6 +43,8 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
 
 
 class _RowNumbers(ChainedSource):
+    former_prefers_scan = False
+
     def __init__(self, sources: Sequence[Source]) -> None:
         super().__init__(sources)
         self.schema = {_ROW: Field(np.int64)}

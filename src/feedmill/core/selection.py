@@ -53,6 +53,13 @@ class SelectedSource(Source):
     def fingerprint(self) -> bytes:
         return digest(self._source.fingerprint(), self._rows.astype("<i8").tobytes())
 
+    def former_fingerprint(self) -> bytes:
+        return digest(self._source.former_fingerprint(), self._rows.astype("<i8").tobytes())
+
+    @property
+    def former_prefers_scan(self) -> bool:
+        return self._source.former_prefers_scan and self._is_in_order
+
     def origin(self, row: int) -> tuple[str | None, int | None]:
         return self._source.origin(int(self._rows[row]))
 

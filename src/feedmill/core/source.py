@@ -84,6 +84,15 @@ class Source(ABC):
         Loader states hold it, so what it gives for the same data must never change.
         """
 
+    def former_fingerprint(self) -> bytes:
+        """What the first release gave for `fingerprint`, which its saved states hold."""
+        return self.fingerprint()
+
+    @property
+    def former_prefers_scan(self) -> bool:
+        """The first release's `prefers_scan`, on which the blocks of its saved states depend."""
+        return self.prefers_scan
+
     def origin(self, row: int) -> tuple[str | None, int | None]:
         """A row's file and its record there, for messages."""
         return None, row
