@@ -6,20 +6,20 @@ files, and the output folder, under the same paths as the driver does.
 
 import copy
 import functools
-import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from feedmill.casting import objects
+from feedmill.core.arrow.from_columns import array_of, check_schema, large_type
 from feedmill.core.columns import Batch, Column
 from feedmill.core.dataset import Dataset, needs_probe, plan_of, with_schema
-from feedmill.core.field import Field, Schema, array_dtype, checked_schema, is_text
+from feedmill.core.field import Field, Schema, checked_schema, is_text
 from feedmill.core.plan import row_size
 from feedmill.core.ragged import Ragged
 from feedmill.core.source import Cuts
-from feedmill.errors import FeedmillError, SchemaError
+from feedmill.errors import FeedmillError
 from feedmill.formats import writing
 from feedmill.formats.outgoing import DatasetRows
 from feedmill.formats.protocol import Outgoing
@@ -52,13 +52,7 @@ def to_ray(dataset: Dataset, **options: Any) -> "ray.data.Dataset":
     `options` go to `ray.data.read_datasource`, such as `override_num_blocks` and `concurrency`.
     """
     rows = _ClusterRows(dataset, {}, False, "Reading")
-    for name, field in rows.schema.items():
-        dtype = array_dtype(field)
-        if dtype.kind == "c" or dtype.itemsize > 8:
-            raise SchemaError(
-                f"column {name!r} is {dtype}, which Arrow, and so Ray Data, cannot hold. Convert "
-                "it in a map, or leave it out with select_columns()."
-            )
+    check_schema(rows.schema)
     source = _FeedmillDatasource(rows)
     # Ray would make 200 tasks of even a small dataset, which cost more than reading it.
     cores = int(ray.cluster_resources().get("CPU", 0))
@@ -219,23 +213,4 @@ def _arrow(column: Column, field: Field) -> pa.Array:
             return ArrowVariableShapedTensorArray.from_numpy(column)
         elif column.ndim > 1 and column.dtype != object:
             return ArrowTensorArray.from_numpy(column)
-    return _lists(column, field, len(field.shape))
-
-
-def _lists(column: Column, field: Field, depth: int) -> pa.Array:
-    """Lists within lists, `depth` deep."""
-    if isinstance(column, Ragged):
-        return pa.LargeListArray.from_arrays(
-            column.offsets, _lists(column.values, field, depth - 1)
-        )
-    if column.ndim > 1:
-        items = column.reshape(math.prod(column.shape[:2]), *column.shape[2:])
-        offsets = np.arange(len(column) + 1) * column.shape[1]
-        return pa.LargeListArray.from_arrays(offsets, _lists(items, field, depth - 1))
-    if depth:  # An array in each row.
-        no_rows = np.empty((0,) * (depth + 1), array_dtype(field))
-        parts = [no_rows, *(array[None] for array in column)]
-        return pa.concat_arrays([_lists(part, field, depth) for part in parts])
-    if is_text(field):
-        return pa.array(column, pa.large_string() if field.dtype is str else pa.large_binary())
-    return pa.array(column)
+    return array_of(column, large_type(field))

@@ -13,7 +13,7 @@ from feedmill.core import columns as ops
 from feedmill.core.columns import Batch
 from feedmill.core.decoding import image_steps
 from feedmill.core.field import Field, Schema, checked_schema, dtype_name
-from feedmill.core.fitting import field_of
+from feedmill.core.fitting import field_of, schema_of
 from feedmill.core.holdout import held_out_mask
 from feedmill.core.in_memory import ArraySource
 from feedmill.core.plan import Plan, auto_batch_size
@@ -113,6 +113,14 @@ class Dataset:
             )
         batch = self._plan.take(checked_indices(indices, len(self)))
         return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """The rows in order, for `pyarrow.table(ds)`, `polars.DataFrame(ds)` and their like."""
+        from feedmill.core.arrow.tables import stream_of
+
+        schema = self.schema
+        batches = self._plan.batches(auto_batch_size(self._source, schema))
+        return stream_of(batches, schema).__arrow_c_stream__(requested_schema)
 
     def __repr__(self) -> str:
         length = self._source.known_length()
@@ -249,15 +257,23 @@ def dataset_of(source: Source, decode: bool = True) -> Dataset:
     return Dataset(source, image_steps(source.schema, decode))
 
 
-def from_arrays(mapping: Mapping[str, Any] | None = None, /, **columns: Any) -> Dataset:
+def from_arrays(mapping: Any = None, /, **columns: Any) -> Dataset:
     """A Dataset over columns in memory: arrays, which are not copied, lists or Ragged.
+
+    `mapping` may also be an Arrow table, or a pandas or polars DataFrame, which is copied.
 
     >>> from_arrays(image=np.zeros((5, 28, 28), np.uint8), label=[3, 1, 4, 1, 5])
     <Dataset of 5 rows; 'image': uint8[28, 28], 'label': int64>
     """
+    fields: Schema = {}
+    # A DataFrame of pandas before 2.2 offers no Arrow stream.
+    if hasattr(mapping, "__arrow_c_stream__") or hasattr(mapping, "iloc"):
+        from feedmill.core.arrow.tables import columns_of
+
+        mapping, fields = columns_of(mapping)
     if mapping is not None and not hasattr(mapping, "keys"):
         raise TypeError("columns need names, as in from_arrays(image=x, label=y)")
     batch = ops.as_batch(dict(**(mapping or {}), **columns))
     if not batch:
         raise ValueError("a dataset needs at least one column")
-    return Dataset(ArraySource(batch))
+    return dataset_of(ArraySource(batch, schema_of(batch) | fields))
