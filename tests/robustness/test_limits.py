@@ -122,6 +122,6 @@ def test_a_name_from_metadata_finds_only_a_file_in_the_same_folder(tmp_path):
     for name in ("secret", "inner/a", "inner/b"):
         (tmp_path / name).touch()
     file = LocalFile(str(tmp_path / "inner/a"))
-    assert file.neighbour("b")
-    assert not file.neighbour("../secret")
-    assert not file.neighbour(str(tmp_path / "secret"))
+    assert file.sibling("b")
+    assert not file.sibling("../secret")
+    assert not file.sibling(str(tmp_path / "secret"))

@@ -51,8 +51,8 @@ def test_members_are_files_whatever_the_archive_is_called(archive):
 
 def test_paths_inside_an_archive(archive):
     assert list(contents(archive / "d")) == ["2", "10", "é/x"]
-    assert locate_file(archive / "d/2").neighbour("10").size == 0
-    assert locate_file(archive / "d/2").neighbour("top") is None
+    assert locate_file(archive / "d/2").sibling("10").size == 0
+    assert locate_file(archive / "d/2").sibling("top") is None
     with pytest.raises(FileNotFoundError):
         locate(archive / "d/3")
 

@@ -39,41 +39,43 @@ def test_an_entry_is_built_once_however_many_ask(path):
         calls.append(time.sleep(0.05))
         return b"index"
 
-    assert entry(path).recall() is None
+    assert entry(path).get() is None
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(lambda _: entry(path).remember(build), range(4))) == [b"index"] * 4
+        assert (
+            list(pool.map(lambda _: entry(path).get_or_compute(build), range(4))) == [b"index"] * 4
+        )
     assert len(calls) == 1
     assert os.listdir(path.parent) == ["a.gz"]
 
 
 def test_a_changed_file_gets_a_new_entry_in_place_of_the_old(path, cache):
-    entry(path).remember(lambda: b"old")
-    entry(path, "index.12").remember(lambda: b"another kind")
+    entry(path).get_or_compute(lambda: b"old")
+    entry(path, "index.12").get_or_compute(lambda: b"another kind")
     times = path.stat()
     path.write_bytes(bytes(times.st_size))
     os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
-    assert entry(path).remember(lambda: b"new") == b"new"
+    assert entry(path).get_or_compute(lambda: b"new") == b"new"
     assert sorted(file.read_bytes()[:3] for file in stored(cache)) == [b"ano", b"new"]
 
 
 def test_a_new_version_of_a_kind_never_reads_the_old_and_replaces_it(path, cache):
-    entry(path).remember(lambda: b"old")
-    assert entry(path, version=2).recall() is None
-    assert entry(path, version=2).remember(lambda: b"new") == b"new"
+    entry(path).get_or_compute(lambda: b"old")
+    assert entry(path, version=2).get() is None
+    assert entry(path, version=2).get_or_compute(lambda: b"new") == b"new"
     assert [file.read_bytes()[:3] for file in stored(cache)] == [b"new"]
 
 
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: b"X" + data[1:]])
 def test_a_damaged_entry_is_rebuilt(path, damage):
-    entry(path).remember(lambda: b"index")
+    entry(path).get_or_compute(lambda: b"index")
     file = Path(entry(path).path)
     file.write_bytes(damage(file.read_bytes()))
-    assert entry(path).remember(lambda: b"again") == entry(path).recall() == b"again"
+    assert entry(path).get_or_compute(lambda: b"again") == entry(path).get() == b"again"
 
 
 def test_a_cache_that_cannot_be_written_is_no_obstacle(path, monkeypatch):
     monkeypatch.setenv("FEEDMILL_CACHE", str(path / "below a file"))
-    assert entry(path).remember(lambda: b"index") == b"index"
+    assert entry(path).get_or_compute(lambda: b"index") == b"index"
     assert seekable(LocalFile(str(path)), "gzip").read(300, 2) == CONTENT[300:302]
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from feedmill import FormatError
 from feedmill.storage import descriptors
-from feedmill.storage.files import LocalFile, MemoryFile, content_sample, read_ranges
+from feedmill.storage.files import LocalFile, MemoryFile, read_ranges, sample_digest
 from feedmill.storage.progress import printable, progress
 
 DATA = np.random.default_rng(0).integers(0, 256, (100, 300), np.uint8)
@@ -80,13 +80,13 @@ def test_a_file_is_found_from_another_working_directory(tmp_path, monkeypatch):
     (tmp_path / "labels").write_bytes(b"123")
     monkeypatch.chdir(tmp_path.parent)
     assert file.read() == b"abc"
-    assert file.neighbour("labels").read() == b"123"
-    assert sorted(other.read() for other in file.neighbours()) == [b"123", b"abc"]
+    assert file.sibling("labels").read() == b"123"
+    assert sorted(other.read() for other in file.siblings()) == [b"123", b"abc"]
 
 
 def test_a_content_sample_ignores_names_but_not_bytes(files):
-    assert content_sample(files) == content_sample([MemoryFile("other", row) for row in DATA])
-    assert content_sample(files[:2]) != content_sample(files[1::-1])
+    assert sample_digest(files) == sample_digest([MemoryFile("other", row) for row in DATA])
+    assert sample_digest(files[:2]) != sample_digest(files[1::-1])
 
 
 def test_progress_shows_only_in_a_terminal_and_cannot_steer_it(monkeypatch, capsys):

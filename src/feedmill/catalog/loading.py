@@ -35,7 +35,7 @@ def split_columns(
     dataset: NamedDataset, split: str, root: str | None, download: bool
 ) -> dict[str, Array]:
     """A split's columns, which must not be changed."""
-    columns = store.recall(store.folder_of(dataset.family), dataset, split)
+    columns = store.read_split(store.folder_of(dataset.family), dataset, split)
     if columns and root is None:
         return columns
     from feedmill.catalog.obtaining import obtain, wrong_label_files

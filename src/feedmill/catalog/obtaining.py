@@ -18,7 +18,7 @@ def obtain(dataset: NamedDataset, split: str, root: str | None, download: bool) 
     """A split's columns, which are in the cache afterwards if they could be verified."""
     folder = store.writable_folder_of(dataset.family)
     with cache.locked(os.path.join(folder, store.LOCK)):
-        if columns := store.recall(folder, dataset, split):  # Another process was quicker.
+        if columns := store.read_split(folder, dataset, split):  # Another process was quicker.
             return columns
         files = dataset.splits[split].files
         fetcher = _Fetcher(dataset, files, root, folder)
@@ -33,8 +33,8 @@ def obtain(dataset: NamedDataset, split: str, root: str | None, download: bool) 
                 f"copy is used but not cached. Digests are known for the original {originals}."
             )
             return columns
-        store.remember(folder, dataset, split, columns)
-        return store.recall(folder, dataset, split) or columns
+        store.write_split(folder, dataset, split, columns)
+        return store.read_split(folder, dataset, split) or columns
 
 
 def fill_root(dataset: NamedDataset, splits: Sequence[str], root: str) -> None:

@@ -66,7 +66,7 @@ def _manifest(checksums: dict[str, list[int]]) -> bytes:
     return json.dumps({"version": _VERSION, "crc32c": checksums}).encode()
 
 
-def recall(folder: str, dataset: NamedDataset, split: str) -> dict[str, Array] | None:
+def read_split(folder: str, dataset: NamedDataset, split: str) -> dict[str, Array] | None:
     """A split's read-only columns, unless they are absent or damaged anywhere."""
     columns, checksums = {}, {}
     try:
@@ -84,8 +84,8 @@ def recall(folder: str, dataset: NamedDataset, split: str) -> dict[str, Array] |
     return columns if manifest == _manifest(checksums) else None
 
 
-def remember(folder: str, dataset: NamedDataset, split: str, columns: dict[str, Array]) -> None:
-    """Store a split if there is room. Nothing is synced, since `recall` checks every byte."""
+def write_split(folder: str, dataset: NamedDataset, split: str, columns: dict[str, Array]) -> None:
+    """Store a split if there is room. Nothing is synced, since `read_split` checks every byte."""
     manifest = os.path.join(folder, manifest_name(dataset, split))
     with contextlib.suppress(OSError), Publication(manifest, overwrite=True) as publication:
         checksums = {}

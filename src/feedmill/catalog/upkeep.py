@@ -30,7 +30,7 @@ class CachedFile(NamedTuple):
 def cached_splits(dataset: NamedDataset) -> list[str]:
     """The splits that are sound in the cache."""
     folder = store.folder_of(dataset.family)
-    return [split for split in dataset.splits if store.recall(folder, dataset, split)]
+    return [split for split in dataset.splits if store.read_split(folder, dataset, split)]
 
 
 def find_local_copy(dataset: NamedDataset, root: str | None) -> str | None:

@@ -20,7 +20,7 @@ from feedmill.formats.split_names import choose_split
 from feedmill.storage.files import File
 from feedmill.storage.places import locate
 from feedmill.storage.progress import printable
-from feedmill.storage.remote.urls import shown
+from feedmill.storage.remote.urls import redacted
 from feedmill.tools.verify import verify
 
 
@@ -35,7 +35,7 @@ class Input(ABC):
     def __init__(self, paths: Sequence[str], options: dict[str, Any]) -> None:
         self.paths = list(paths)
         self.options = dict(options)
-        self.label = shown(paths[0]) + f" and {len(paths) - 1} more" * (len(paths) > 1)
+        self.label = redacted(paths[0]) + f" and {len(paths) - 1} more" * (len(paths) > 1)
 
     @property
     @abstractmethod
@@ -95,7 +95,7 @@ class Input(ABC):
 def _shown(value: object) -> object:
     if isinstance(value, list):
         return list(map(_shown, value))
-    return shown(value) if isinstance(value, str) else value
+    return redacted(value) if isinstance(value, str) else value
 
 
 def _arguments(first: object, /, **keywords: object) -> str:
@@ -153,7 +153,9 @@ class _Files(Input):
             if place.kind != "file":
                 raise
             return None, list(place.stored)
-        return self.format, [file for file in files if file.path in map(shown, self.paths)] or files
+        return self.format, [
+            file for file in files if file.path in map(redacted, self.paths)
+        ] or files
 
     def verify(self) -> Report:
         return verify(self.paths, **self.options)

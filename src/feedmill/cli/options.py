@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from feedmill.formats.table import FORMATS
-from feedmill.storage.remote.urls import configured
+from feedmill.storage.remote.urls import using_options
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -66,7 +66,7 @@ def _use_storage_options(
                 "each must be NAME=VALUE, and set a name once"
             )  # May be secret.
         inner[last] = _storage_value(name, value)
-    context.with_resource(configured(options or None))
+    context.with_resource(using_options(options or None))
 
 
 def _storage_value(name: str, text: str) -> Any:

@@ -9,7 +9,7 @@ from feedmill.cli.options import format_options, given
 from feedmill.cli.printing import counted, say
 from feedmill.errors import FeedmillError
 from feedmill.storage.places import SIDECAR_SUFFIX
-from feedmill.storage.remote.urls import shown
+from feedmill.storage.remote.urls import redacted
 
 
 @click.command("verify")
@@ -32,7 +32,7 @@ def command(context: click.Context, /, paths: tuple[str, ...], **options: Any) -
 
 
 def _verify(typed: str, options: dict[str, Any]) -> bool:
-    path = shown(typed)
+    path = redacted(typed)
     try:
         report = input_of([typed], options).verify()
     except (FeedmillError, OSError, ValueError) as error:  # The other paths still get their turn.

@@ -18,7 +18,7 @@ from feedmill.formats.table import FORMATS, Entry, entry_named
 from feedmill.storage.compression import peek
 from feedmill.storage.diagnosis import describe
 from feedmill.storage.places import SIDECAR_SUFFIX, Paths, Place, locate
-from feedmill.storage.remote.urls import StorageOptions, configured
+from feedmill.storage.remote.urls import StorageOptions, using_options
 
 _STRAY_FILES = 10  # So many pictures or tables may lie beside other data without being meant.
 
@@ -107,7 +107,7 @@ def splits(
     path: Paths, *, format: str | None = None, storage_options: StorageOptions = None
 ) -> list[str]:
     """The names of the splits at `path`; none if the data is not divided."""
-    with configured(storage_options):
+    with using_options(storage_options):
         names = [name for name in discover(path, format).splits if name is not None]
     return sorted(names, key=lambda name: (name != "train", name))
 
@@ -131,7 +131,7 @@ def open(
     bytes. `on_error="skip"` checks everything now and leaves out damaged rows, with a warning.
     `storage_options` go to fsspec. `options` are the format's own, such as `labels=` for IDX.
     """
-    with configured(storage_options):
+    with using_options(storage_options):
         found = discover(path, format)
         return open_found(
             found,

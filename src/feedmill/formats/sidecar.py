@@ -114,7 +114,7 @@ def read_sidecar(
     An unfinished set is an error, and with `check` so is a file that does not fit. If another
     tool has replaced all the files, the sidecar is ignored with a warning.
     """
-    file = files[0].neighbour(set_name + SIDECAR_SUFFIX)
+    file = files[0].sibling(set_name + SIDECAR_SUFFIX)
     if file is None:
         return None
     content = read_json(file, "Delete it to read the data files by themselves.")

@@ -33,7 +33,7 @@ def output_path(target: Target, format: str, suffix: str) -> str:
 def split_of(file: File, place: Place) -> str | None:
     """The split that a file was written as, or that its name or its folders speak of."""
     with contextlib.suppress(FormatError, KeyError, TypeError):  # Reading reports a bad sidecar.
-        sidecar = file.neighbour(file.name + SIDECAR_SUFFIX)
+        sidecar = file.sibling(file.name + SIDECAR_SUFFIX)
         if sidecar and isinstance(written := read_json(sidecar, "")["details"]["split"], str):
             return written
     return next(filter(None, map(split_in, reversed(place.parts(file)))), None)

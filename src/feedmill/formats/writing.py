@@ -14,7 +14,7 @@ from feedmill.formats.reading import check_options
 from feedmill.formats.table import FORMATS, Entry, entry_named
 from feedmill.storage.compression import chosen_compression, without_suffix
 from feedmill.storage.places import PathArgument, as_output
-from feedmill.storage.remote.urls import StorageOptions, configured
+from feedmill.storage.remote.urls import StorageOptions, using_options
 
 _MOST_SHARDS = 100_000
 
@@ -65,7 +65,7 @@ def write(
     for name in ("split", "compression", "shards"):
         if getattr(target, name) is not None and name not in entry.write_options:
             raise ValueError(f"the {entry.name} format takes no {name}=")
-    with configured(storage_options, only_for=destination):
+    with using_options(storage_options, only_for=destination):
         return entry.module.write(_outgoing(data, schema, entry, destination), target, **options)
 
 

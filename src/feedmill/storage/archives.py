@@ -74,7 +74,7 @@ class _Member(File):
     def version(self) -> str:
         return self._archive.file.version()
 
-    def neighbours(self) -> list[File]:
+    def siblings(self) -> list[File]:
         folder = posixpath.dirname(self._inner_path)
         return [m for m in self._archive.members if posixpath.dirname(m._inner_path) == folder]
 

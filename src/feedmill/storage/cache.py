@@ -113,13 +113,13 @@ class CacheEntry:
                     write(draft)
         return LocalFile(path)
 
-    def recall(self) -> memoryview | None:
-        """What `remember` stored, if it is there and sound."""
+    def get(self) -> memoryview | None:
+        """What `get_or_compute` stored, if it is there and sound."""
         return _read_checked(self.path)
 
-    def remember(self, compute: Callable[[], Bytes]) -> memoryview:
+    def get_or_compute(self, compute: Callable[[], Bytes]) -> memoryview:
         """The stored bytes, computed first if they are absent or damaged."""
-        if (content := self.recall()) is not None:
+        if (content := self.get()) is not None:
             return content
         with self.building() as path:
             if (content := _read_checked(path)) is None:

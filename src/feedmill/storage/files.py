@@ -82,11 +82,11 @@ class File(ABC):
         """The local file with just these bytes, if there is one."""
         return None
 
-    def neighbour(self, name: str) -> "File | None":
+    def sibling(self, name: str) -> "File | None":
         """The file of this name in the same folder, if there is one."""
-        return next((file for file in self.neighbours() if file.name == name), None)
+        return next((file for file in self.siblings() if file.name == name), None)
 
-    def neighbours(self) -> "list[File]":
+    def siblings(self) -> "list[File]":
         """The files in the same folder, this one included, as far as it can be listed."""
         return [self]
 
@@ -145,11 +145,11 @@ class LocalFile(File):
     def on_disk(self) -> "LocalFile":
         return self
 
-    def neighbour(self, name: str) -> "LocalFile | None":
+    def sibling(self, name: str) -> "LocalFile | None":
         file = self._beside(name)
         return file if is_plain_name(name) and os.path.isfile(file._absolute) else None
 
-    def neighbours(self) -> list[File]:
+    def siblings(self) -> list[File]:
         with os.scandir(os.path.dirname(self._absolute)) as entries:
             return [self._beside(entry.name) for entry in entries if entry.is_file()]
 
@@ -285,7 +285,7 @@ def changed_error(file: File) -> ChangedError:
     )
 
 
-def content_sample(files: Sequence[File], most_files: int = 16) -> bytes:
+def sample_digest(files: Sequence[File], most_files: int = 16) -> bytes:
     """A digest of the files' sizes and of a bounded sample of their bytes, but not their names."""
     digest = hashlib.sha256(np.array([file.size for file in files], "<i8").tobytes())
     for file in files[:: -(-len(files) // most_files) or 1]:

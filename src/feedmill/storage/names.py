@@ -21,5 +21,5 @@ def natural_key(text: str) -> tuple[list[str | int], str]:
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], text
 
 
-def in_order(files: Iterable[File]) -> tuple[File, ...]:
+def naturally_sorted(files: Iterable[File]) -> tuple[File, ...]:
     return tuple(sorted(files, key=lambda file: natural_key(file.path)))

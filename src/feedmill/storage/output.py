@@ -23,7 +23,7 @@ class Publication:
     `path` is the file, or the name of the set, that the publication is about.
     """
 
-    joins_others = False  # Whether it waits inside `together`. The cache's files must not.
+    joins_others = False  # Whether it waits inside `one_publication`. The cache's files must not.
     _is_waiting = False
 
     def __init__(self, path: str, overwrite: bool) -> None:
@@ -96,7 +96,7 @@ class Publication:
         self._in_turn(lambda: self._rename_drafts(markers))
 
     def _in_turn(self, finish: Callable[[], None]) -> None:
-        """Take the last step now or, inside `together`, when the others are ready too."""
+        """Take the last step now or, inside `one_publication`, when the others are ready too."""
         waiting = _waiting.get()
         if waiting is None or not self.joins_others:
             finish()
@@ -151,7 +151,7 @@ _waiting: ContextVar[_Waiting | None] = ContextVar("waiting", default=None)
 
 
 @contextlib.contextmanager
-def together() -> Iterator[Callable[[], list[str]]]:
+def one_publication() -> Iterator[Callable[[], list[str]]]:
     """Outputs written in this block appear at its end, and none does if it fails.
 
     Yields a function that lists the files which they will replace.

@@ -13,9 +13,9 @@ from feedmill.errors import FormatError
 from feedmill.storage import archives, shards
 from feedmill.storage.files import File, LocalFile
 from feedmill.storage.names import SIDECAR_SUFFIX as SIDECAR_SUFFIX
-from feedmill.storage.names import in_order as in_order
 from feedmill.storage.names import is_hidden as is_hidden
 from feedmill.storage.names import natural_key as natural_key
+from feedmill.storage.names import naturally_sorted as naturally_sorted
 from feedmill.storage.remote import urls
 
 PathArgument: TypeAlias = str | os.PathLike[str]
@@ -53,7 +53,7 @@ class Place:
         if not self.is_archive:
             return self.stored
         inside = archives.members(self.stored[0])
-        return in_order(f for f in inside if not any(map(is_hidden, self.parts(f))))
+        return naturally_sorted(f for f in inside if not any(map(is_hidden, self.parts(f))))
 
     def parts(self, file: File) -> tuple[str, ...]:
         """A file's folders and name below the place. Outside a tree, just its name."""
@@ -113,7 +113,7 @@ def locate_file(path: PathArgument) -> File:
 
 def _locate_one(path: str) -> Place:
     if os.path.isdir(path):
-        return Place(path, "folder", in_order(_walk(path, frozenset())))
+        return Place(path, "folder", naturally_sorted(_walk(path, frozenset())))
     if os.path.isfile(path):
         return Place(path, "file", (LocalFile(path),))
     if os.path.exists(path):
@@ -152,7 +152,7 @@ def _shard_set(path: str) -> Place | None:
             "writer was stopped and left it unfinished. Write it again with overwrite=True.",
             path,
         )
-    files = in_order(LocalFile(os.path.join(folder, name)) for name in names)
+    files = naturally_sorted(LocalFile(os.path.join(folder, name)) for name in names)
     return Place(path, "pattern", files) if files else None
 
 
@@ -182,7 +182,7 @@ def _matches(pattern: str) -> Place | None:
         if not any(is_hidden(name) and name not in spelled for name in below):
             found = _walk(path, frozenset()) if os.path.isdir(path) else [LocalFile(path)]
             files.update((file.path, file) for file in found)
-    return Place(pattern, "pattern", in_order(files.values())) if files else None
+    return Place(pattern, "pattern", naturally_sorted(files.values())) if files else None
 
 
 def _suggestion(path: str) -> str:

@@ -19,8 +19,8 @@ from feedmill.formats.split_names import split_in
 from feedmill.formats.table import Entry
 from feedmill.storage.compression import without_suffix
 from feedmill.storage.files import File
-from feedmill.storage.output import together
-from feedmill.storage.remote.urls import shown
+from feedmill.storage.output import one_publication
+from feedmill.storage.remote.urls import redacted
 from feedmill.storage.volumes import volume_of
 from feedmill.tools.subsets import limited
 
@@ -117,13 +117,13 @@ def write_splits(
     is_file = entry.written_as and re.search(entry.written_as, file_name, re.IGNORECASE)
     is_one_file = is_file and len(splits) == 1 and not volume_of(destination).is_folder(destination)
     written = []
-    with together() as doomed:
+    with one_publication() as replaced_files:
         for name, dataset in splits.items():
             split, tally = None if is_one_file else name, _Tally()
             tallied = with_step(dataset, tally)
             paths = write(tallied, destination, format=entry.name, split=split, **options)
             written.append(Output(name, max(tally.ends) or len(dataset), paths))
-        _spare(sources, doomed())
+        _spare(sources, replaced_files())
     return written
 
 
@@ -138,13 +138,13 @@ def warn_of_stale_splits(destination: str, entry: Entry, outputs: Sequence[Outpu
     written = {output.split or "train" for output in outputs}
     if stale := [name for name in present if name and name not in written]:
         warn(
-            f"{shown(destination)} also holds {listed(stale)}, which this run did not write. "
+            f"{redacted(destination)} also holds {listed(stale)}, which this run did not write. "
             "Remove what is left from other data or another --holdout."
         )
 
 
-def _spare(sources: Sequence[File], doomed: list[str]) -> None:
-    replaced = set(map(os.path.realpath, doomed))
+def _spare(sources: Sequence[File], replaced_files: list[str]) -> None:
+    replaced = set(map(os.path.realpath, replaced_files))
     for file in sources if replaced else ():
         if os.path.realpath(file.address) in replaced:
             problem = "Is the data being converted, which is never replaced; choose another place"

@@ -17,7 +17,7 @@ from feedmill.formats.sidecar import listed_sizes, read_sidecar
 from feedmill.storage import shards
 from feedmill.storage.files import File
 from feedmill.storage.places import SIDECAR_SUFFIX, Paths
-from feedmill.storage.remote.urls import StorageOptions, configured
+from feedmill.storage.remote.urls import StorageOptions, using_options
 
 
 def verify(
@@ -28,7 +28,7 @@ def verify(
     **options: Any,
 ) -> Report:
     """Check every byte of every split at `path`, in any format. Damage is reported, not raised."""
-    with configured(storage_options):
+    with using_options(storage_options):
         return _verify(path, format, options)
 
 
@@ -84,8 +84,8 @@ def _check_sidecars(files: list[File], format: str, tally: _Tally) -> None:
     for members in folders.values():
         # A web server may list nothing, and yet have the sidecars.
         names = {shards.set_name(file.name) + SIDECAR_SUFFIX for file in members}
-        by_name = [] if members[0].is_local else filter(None, map(members[0].neighbour, names))
-        for neighbour in dict.fromkeys([*members[0].neighbours(), *by_name]):
+        by_name = [] if members[0].is_local else filter(None, map(members[0].sibling, names))
+        for neighbour in dict.fromkeys([*members[0].siblings(), *by_name]):
             if neighbour.name.endswith(SIDECAR_SUFFIX):
                 with tally.noting(neighbour.path):
                     listed = listed_sizes(neighbour)

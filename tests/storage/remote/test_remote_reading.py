@@ -135,9 +135,9 @@ def test_a_listing_of_more_than_a_thousand_objects_is_whole(s3, local):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: s3.put(f"part-{n}.tfrecord", content), range(1010)))
     from feedmill.formats.reading import discover
-    from feedmill.storage.remote.urls import configured
+    from feedmill.storage.remote.urls import using_options
 
-    with configured(s3.options):
+    with using_options(s3.options):
         for path in (s3.url, f"{s3.url}/part-*"):
             assert discover(path).file_count == 1010
     assert len(s3.server.seen) < 20
@@ -160,7 +160,7 @@ def test_ranks_fetch_about_their_share_in_large_requests(remote, local, rows):
 
 
 def test_a_request_for_each_record_is_warned_of_once(web, rows, monkeypatch):
-    monkeypatch.setattr("feedmill.storage.resident.MOST_BYTES", 0)
+    monkeypatch.setattr("feedmill.storage.random_reader.MOST_BYTES", 0)
     fm.write(rows(3000), web.folder / "a.tfrecord")
     dataset = fm.open(f"{web.url}/a.tfrecord")
     for rank in range(2):  # Runs of rows are no cause.

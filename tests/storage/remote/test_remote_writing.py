@@ -9,7 +9,7 @@ import feedmill as fm
 from feedmill.cli import main
 from feedmill.formats.sidecar import OutputSet
 from feedmill.storage.output import Sink
-from feedmill.storage.remote.urls import configured
+from feedmill.storage.remote.urls import using_options
 
 
 def run(*arguments):
@@ -96,7 +96,7 @@ def test_uploads_are_retried(s3, rows):
 
 
 def test_another_process_can_fill_a_draft(s3):
-    with configured(s3.options):
+    with using_options(s3.options):
         output = OutputSet(f"{s3.url}/a", overwrite=False)
     with output:
         draft = output.draft(f"{s3.url}/a")

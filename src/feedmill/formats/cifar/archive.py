@@ -177,6 +177,6 @@ class Member(File):
         room = view(out)
         room[:] = view(self.content)[offset : offset + len(room)]
 
-    def neighbours(self) -> list[File]:
+    def siblings(self) -> list[File]:
         folder = posixpath.dirname(self.path)
         return [file for file in self.archive.members() if posixpath.dirname(file.path) == folder]

@@ -65,7 +65,7 @@ def _is_batch(file: File, is_alone: bool) -> bool:
     split = layout.split_of(file.name)
     if split is not None and (layout.is_binary_name(file.name) or file.name == split):
         companions = [*layout.NAME_FILES[2], "meta", layout.set_name(split) + SIDECAR_SUFFIX]
-        if any(map(file.neighbour, companions)):
+        if any(map(file.sibling, companions)):
             return True
     return is_alone and (is_pickle(head) or _has_usual_labels(file, head))
 

@@ -128,7 +128,7 @@ def _binary_batches(
 def _label_bytes(content: BinaryContent) -> int:
     """Names count before sizes: a cut file must not pass for a whole one of the other kind."""
     file = content.file
-    named = [n for n, names in layout.NAME_FILES.items() if any(map(file.neighbour, names))]
+    named = [n for n, names in layout.NAME_FILES.items() if any(map(file.sibling, names))]
     if len(named) == 1:
         return named[0]
     if layout.is_cifar_10_name(file.name):
@@ -183,13 +183,13 @@ def _schema(batches: list[BatchFile], sidecar: Sidecar | None) -> Schema:
 
 def _class_names(batch: BatchFile) -> dict[str, list[str]]:
     if isinstance(batch, BinaryBatch):
-        files = map(batch.file.neighbour, layout.NAME_FILES[len(batch.label_names)])
+        files = map(batch.file.sibling, layout.NAME_FILES[len(batch.label_names)])
         pairs = zip(batch.label_names, files, strict=True)
         return {name: _lines(file) for name, file in pairs if file}
     is_hundred = "coarse_label" in batch.label_names
     keys = {"label_names": "label", "fine_label_names": "label"}
     keys |= {"coarse_label_names": "coarse_label"}
-    for file in filter(None, map(batch.file.neighbour, layout.META_PICKLES[:: 1 - 2 * is_hundred])):
+    for file in filter(None, map(batch.file.sibling, layout.META_PICKLES[:: 1 - 2 * is_hundred])):
         meta = load_pickle(content_of(file), file.path)
         try:
             return {name: list(map(_text, meta[key])) for key, name in keys.items() if key in meta}

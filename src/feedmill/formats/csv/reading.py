@@ -54,7 +54,7 @@ def _looks_like_table(file: File) -> bool:
 
 
 def _written_as_csv(file: File) -> bool:
-    sidecar = file.neighbour(file.name + SIDECAR_SUFFIX)
+    sidecar = file.sibling(file.name + SIDECAR_SUFFIX)
     return sidecar is not None and b'"format": "csv"' in sidecar.read(0, 100)
 
 

@@ -16,7 +16,7 @@ from feedmill.formats.csv.survey import remembered
 from feedmill.formats.csv.text import Record
 from feedmill.formats.sidecar import Sidecar
 from feedmill.kernels.codes import Ints, offsets_of
-from feedmill.storage.files import ChangedError, content_sample, read_ranges
+from feedmill.storage.files import ChangedError, read_ranges, sample_digest
 from feedmill.storage.lazy import Lazy
 
 _PIECE_BYTES = 1 << 20
@@ -168,7 +168,7 @@ class CsvSource(Source):
 
     def fingerprint(self) -> bytes:
         kept = self._get_index()[:, _NUMBER].astype("<i8").tobytes() if self._skips else b""
-        return digest(content_sample([self._file]), b"%d" % self._table.dialect.first_line, kept)
+        return digest(sample_digest([self._file]), b"%d" % self._table.dialect.first_line, kept)
 
     def origin(self, row: int) -> tuple[str, int]:
         return self._file.path, int(self._get_index()[row, _NUMBER]) if self._skips else row

@@ -34,7 +34,7 @@ def remembered(table: Table, kind: str, key: object, compute: Callable[[], Bytes
     described = repr((table.text.encoding, table.dialect, table.layout, key))
     digest = hashlib.sha256(ascii(described).encode()).hexdigest()[:16]
     entry = cache.CacheEntry([table.text.file], f"csv-{kind}-{digest}", version=_VERSION)
-    return entry.remember(compute)
+    return entry.get_or_compute(compute)
 
 
 def _kind(cell: str, decimal: str) -> str:

@@ -17,7 +17,7 @@ from feedmill.storage.compression import CutShortError, open_stream, peek
 from feedmill.storage.files import File, read_ranges
 from feedmill.storage.lazy import Lazy
 from feedmill.storage.places import PathArgument, locate_file
-from feedmill.storage.remote.urls import StorageOptions, configured
+from feedmill.storage.remote.urls import StorageOptions, using_options
 
 _IN_MEMORY_BYTES = 256 << 20  # Larger compressed files are unpacked into the cache instead.
 _QUICK_BYTES = 32 << 20  # Stored bytes that take about a second to unpack.
@@ -33,7 +33,7 @@ def read_idx(path: PathArgument, *, storage_options: StorageOptions = None) -> A
     The array is writable and in native byte order. See also `write_idx`, and `open` for images
     together with their labels.
     """
-    with configured(storage_options):
+    with using_options(storage_options):
         return read_array(locate_file(path))
 
 

@@ -99,10 +99,10 @@ def _labels_beside(images: _Found) -> list[_Found]:
         set_name, role = parse_name(name)
         return role == "label" and words_of(set_name) == words_of(images.set_name)
 
-    files = [file for file in images.file.neighbours() if is_wanted(file.name)]
+    files = [file for file in images.file.siblings() if is_wanted(file.name)]
     usual = re.sub(r"images([-.])idx\d+-\w+", r"labels\1idx1-ubyte", images.file.name)
     if not files and not images.file.is_local and is_wanted(usual):  # A server may list nothing.
-        files = list(filter(None, [images.file.neighbour(usual)]))
+        files = list(filter(None, [images.file.sibling(usual)]))
     folder = os.path.dirname(images.file.path)
     if _is_own_folder(os.path.basename(folder), images.file.name):
         folder = os.path.dirname(folder)

@@ -163,7 +163,7 @@ def _check_against(sidecar: Sidecar, stored: IdxFile, needs_all: bool) -> None:
     if mismatch := sidecar.mismatch(stored.file):
         raise mismatch
     for name in sidecar.files if needs_all else ():
-        if parse_name(name).role == "label" and stored.file.neighbour(name) is None:
+        if parse_name(name).role == "label" and stored.file.sibling(name) is None:
             raise FormatError(
                 f"it was written with the label file {name}, which is missing. Restore that, "
                 f"name it with labels=, or delete {sidecar.path}.",

@@ -25,7 +25,7 @@ from feedmill.storage.compression import chosen_compression
 from feedmill.storage.files import File
 from feedmill.storage.output import Publication, Sink, Written
 from feedmill.storage.places import PathArgument, as_output
-from feedmill.storage.remote.urls import StorageOptions, configured
+from feedmill.storage.remote.urls import StorageOptions, using_options
 
 _PIECE_VALUES = 1 << 20
 
@@ -46,7 +46,7 @@ def write_idx(
     dtype = type_for(values.dtype, "the array") or narrowest(fitting_int32(values, "the array"))
     header = _checked(Header(dtype, values.shape))
     with (
-        configured(storage_options),
+        using_options(storage_options),
         Publication(destination, overwrite) as publication,
         Sink(publication.draft(destination), chosen_compression(None, destination)) as sink,
     ):

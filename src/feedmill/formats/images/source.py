@@ -14,7 +14,7 @@ from feedmill.errors import FormatError, RowError
 from feedmill.formats.images.transcoding import portable
 from feedmill.kernels.codes import Array, Ints, offsets_of
 from feedmill.storage.bombs import check_held
-from feedmill.storage.files import File, content_sample, read_ranges
+from feedmill.storage.files import File, read_ranges, sample_digest
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ class ImageSource(Source):
 
     def fingerprint(self) -> bytes:
         labels = b"" if self._labels is None else self._labels.astype("<i8").tobytes()
-        sample = content_sample(spread(self._files, _SAMPLE_FILES))
+        sample = sample_digest(spread(self._files, _SAMPLE_FILES))
         return digest(str(len(self)).encode(), labels, sample)
 
     def origin(self, row: int) -> tuple[str | None, int | None]:

@@ -35,7 +35,7 @@ def image_field(files: Sequence[File], rotates: bool) -> Field:
 
     kind = "image-headers" if rotates else "stored-image-headers"
     entry = cache.CacheEntry(seen, kind, version=1)
-    headers = [Header(*header) for header in json.loads(bytes(entry.remember(survey)))]
+    headers = [Header(*header) for header in json.loads(bytes(entry.get_or_compute(survey)))]
     if len({header.dtype for header in headers}) > 1:
         warn(
             f"{seen[0].path} is among both 8-bit and 16-bit images. All become uint16 and keep "
@@ -55,7 +55,7 @@ def broken(files: Sequence[File]) -> set[File]:
             return upright_pixels(blob, rotates=False).size > 0
         return False
 
-    flags = cache.CacheEntry(seen, "sound-images", version=1).remember(
+    flags = cache.CacheEntry(seen, "sound-images", version=1).get_or_compute(
         lambda: bytes(map(bool, _each(seen, "Checking images", is_sound)))
     )
     return set(files) - {file for file, flag in zip(seen, flags, strict=True) if flag}

@@ -87,7 +87,7 @@ def _entries(file: File) -> list[_Entry]:
     spoken = [name for key, name in bare.items() if name != key]
     # One key that speaks of a split, such as `test_score`, does not make splits.
     is_divided = len(set(spoken)) < len(spoken) or len(spoken) == len(bare) > 1
-    if not is_divided or file.neighbour(file.name + SIDECAR_SUFFIX):
+    if not is_divided or file.sibling(file.name + SIDECAR_SUFFIX):
         return [_Entry(member, None, key, True) for key, member in members.items()]
     return [
         _Entry(

@@ -57,7 +57,7 @@ def remembered_damage(file: File, compression: str | None) -> Damage:
         notes = json.dumps([bad, [(p.args[0], p.record, p.offset) for p in problems]]).encode()
         return len(notes).to_bytes(8, "little") + notes + bounds.astype("<i8").tobytes()
 
-    stored = cache.CacheEntry([file], "damage", version=1).remember(compute)
+    stored = cache.CacheEntry([file], "damage", version=1).get_or_compute(compute)
     end = 8 + int.from_bytes(stored[:8], "little")
     bad, notes = json.loads(bytes(stored[8:end]))
     problems = [FormatError(message, file.path, *place) for message, *place in notes]

@@ -59,7 +59,7 @@ def claims_unseen(place: Place) -> bool:
 
 def _is_described(files: list[File]) -> bool:
     try:
-        if sidecar := files[0].neighbour(shards.set_name(files[0].name) + SIDECAR_SUFFIX):
+        if sidecar := files[0].sibling(shards.set_name(files[0].name) + SIDECAR_SUFFIX):
             return read_json(sidecar, "").get("format") == "tfrecord"
         info = tfds.read_info(files[0])
     except FormatError:
@@ -119,7 +119,7 @@ def _named(files: list[File], place: Place) -> list[tuple[str | None, File]]:
         info = tfds.read_info(first)
         if info and all(file.name in info.shards for file in files):
             return [(info.shards[file.name].split, file) for file in files]
-        sidecar = first.neighbour(shards.set_name(first.name) + SIDECAR_SUFFIX)
+        sidecar = first.sibling(shards.set_name(first.name) + SIDECAR_SUFFIX)
         written = read_json(sidecar, "")["details"]["split"] if sidecar else None
     except (FormatError, KeyError, TypeError):
         written = None  # Reading reports what is wrong with the metadata.

@@ -91,7 +91,7 @@ def _undecodable(source: Source, members: list[Shard]) -> Ints:
 
     kind = "undecodable-" + hashlib.sha256(repr(source.schema).encode()).hexdigest()[:16]
     entry = cache.CacheEntry([s.file for s in members], kind, version=1)
-    return np.frombuffer(entry.remember(compute), "<i8")
+    return np.frombuffer(entry.get_or_compute(compute), "<i8")
 
 
 def check(request: Request, visit: Callable[[Shard, Damage], None] | None = None) -> Report:

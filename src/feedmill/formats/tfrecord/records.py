@@ -20,7 +20,7 @@ from feedmill.kernels.wire import masked
 from feedmill.storage.compression import chosen_compression
 from feedmill.storage.output import Sink
 from feedmill.storage.places import PathArgument, Paths, as_output
-from feedmill.storage.remote.urls import StorageOptions, configured
+from feedmill.storage.remote.urls import StorageOptions, using_options
 
 _BUFFER_BYTES = 1 << 18
 
@@ -32,7 +32,7 @@ def read_records(
 
     `path` is anything that `open` takes. Damage raises FormatError after the records before it.
     """
-    with configured(storage_options):
+    with using_options(storage_options):
         place, _, splits = discover(path, "tfrecord")
     request = Request(place, splits, choose_split(split, splits, place.path), {}, None, "raise")
     return _payloads(whole_groups(request))
@@ -69,7 +69,7 @@ class RecordWriter:
         self._path = as_output(path)
         compression = chosen_compression(compression, self._path)
         check_compression(compression)
-        with configured(storage_options), contextlib.ExitStack() as cleanup:
+        with using_options(storage_options), contextlib.ExitStack() as cleanup:
             self._output = cleanup.enter_context(output_set(self._path, overwrite))
             self._sink = cleanup.enter_context(Sink(self._output.draft(self._path), compression))
             self._cleanup = cleanup.pop_all()

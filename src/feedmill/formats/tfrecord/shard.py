@@ -91,7 +91,7 @@ class Shard:
         if self.damage:
             return self.damage.bounds
         entry = cache.CacheEntry([self.file], "index", version=1)
-        bounds = np.frombuffer(entry.remember(self._index), "<i8")
+        bounds = np.frombuffer(entry.get_or_compute(self._index), "<i8")
         self._confirm(len(bounds) - 1)
         return bounds
 

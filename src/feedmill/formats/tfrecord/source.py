@@ -18,10 +18,10 @@ from feedmill.formats.tfrecord.shard import Shard
 from feedmill.kernels.codes import Ints, offsets_of
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage.cache import CacheEntry
-from feedmill.storage.files import content_sample
+from feedmill.storage.files import sample_digest
 from feedmill.storage.lazy import Lazy
 from feedmill.storage.progress import progress
-from feedmill.storage.resident import RandomReader
+from feedmill.storage.random_reader import RandomReader
 from feedmill.storage.unpacked import check_room
 
 _QUIET_INDEX_BYTES = 256 << 20
@@ -136,7 +136,7 @@ class TFRecordSource(Source):
             start = 0
 
     def fingerprint(self) -> bytes:
-        return content_sample([shard.file for shard in self._shards])
+        return sample_digest([shard.file for shard in self._shards])
 
     def origin(self, row: int) -> tuple[str, int]:
         # A scan has counted every shard before the row's, and counting the rest could fail.

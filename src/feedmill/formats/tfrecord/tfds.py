@@ -31,7 +31,7 @@ class Info(NamedTuple):
 
 
 def read_info(near: File) -> Info | None:
-    file = near.neighbour(INFO)
+    file = near.sibling(INFO)
     if file is None:
         return None
     content = read_json(file, _REMEDY)
@@ -71,7 +71,7 @@ class _UnsupportedError(Exception):
 
 def read_features(near: File) -> Schema | None:
     """The schema, or None if it must be inferred from the records."""
-    file = near.neighbour("features.json")
+    file = near.sibling("features.json")
     if file is None:
         return None
     try:
@@ -130,7 +130,7 @@ def _field(node: dict[str, Any], path: tuple[str, ...], steps: Shape, file: File
 
 
 def _classes(label: dict[str, Any], path: tuple[str, ...], near: File) -> list[str] | None:
-    file = near.neighbour("-".join(path).replace("/", ".") + ".labels.txt")
+    file = near.sibling("-".join(path).replace("/", ".") + ".labels.txt")
     if file is None or file.size > limits.METADATA_BYTES:
         count = int(label.get("numClasses", 0))  # With no names, TFDS calls classes by number.
         return list(map(str, range(count))) if 0 < count <= _MOST_UNNAMED_CLASSES else None

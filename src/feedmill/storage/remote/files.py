@@ -153,13 +153,13 @@ class RemoteFile(File):
                 'use Loader(..., shuffle="blocks"), or copy the data to a local disk.'
             )
 
-    def neighbour(self, name: str) -> File | None:
+    def sibling(self, name: str) -> File | None:
         try:
             return self._folder.file(name) if is_plain_name(name) else None
         except PermissionError:  # What a store says of a missing key to those who may not list.
             return None
 
-    def neighbours(self) -> list[File]:
+    def siblings(self) -> list[File]:
         try:
             return list(self._folder.files() or [self])
         except PermissionError:

@@ -11,7 +11,7 @@ from feedmill import limits
 from feedmill.errors import FormatError
 from feedmill.storage import shards
 from feedmill.storage.files import File
-from feedmill.storage.names import SIDECAR_SUFFIX, in_order, is_hidden
+from feedmill.storage.names import SIDECAR_SUFFIX, is_hidden, naturally_sorted
 from feedmill.storage.remote import urls
 from feedmill.storage.remote.buckets import S3, GoogleStorage
 from feedmill.storage.remote.files import Folder, RemoteFile
@@ -49,7 +49,7 @@ class _Finder:
         kind, files = self._find(store, key)
         if not files:
             raise FileNotFoundError(errno.ENOENT, _absence(store, key), store.path(key))
-        return store.path(key), kind, in_order(files)
+        return store.path(key), kind, naturally_sorted(files)
 
     def store(self, url: urls.Url) -> Store:
         kind = {"s3": S3, "gs": GoogleStorage}.get(url.scheme, Web)

@@ -59,7 +59,7 @@ def _split(text: str) -> Url:
     return Url(scheme, host, key, user, query)
 
 
-def shown(path: str) -> str:
+def redacted(path: str) -> str:
     """Any path as it may be printed."""
     if not is_url(path):
         return path
@@ -95,7 +95,7 @@ _options: ContextVar[Mapping[str, Mapping[str, Any]] | None] = ContextVar("optio
 
 
 @contextlib.contextmanager
-def configured(options: StorageOptions, only_for: str | None = None) -> Iterator[None]:
+def using_options(options: StorageOptions, only_for: str | None = None) -> Iterator[None]:
     """Stores that are first named in this block get these options, and keep them afterwards.
 
     `only_for` is a path. It keeps a destination's credentials from the places that the caller's

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from feedmill.storage import resident
+from feedmill.storage import random_reader
 from feedmill.storage.files import LocalFile
 
 SIZES = [300_000, 0, 700_000]
@@ -18,7 +18,7 @@ def read(tmp_path):
     readers = []
 
     def read(which, offsets):
-        readers[:] = readers or [resident.RandomReader(files, SIZES)]
+        readers[:] = readers or [random_reader.RandomReader(files, SIZES)]
         count = len(which)
         out, sizes = np.empty(10 * count, np.uint8), np.full(count, 10)
         readers[0].read(np.array(which), np.array(offsets), sizes, out, 10 * np.arange(count))
@@ -42,5 +42,5 @@ def test_small_files_move_into_memory_only_after_many_scattered_reads(read):
 
 
 def test_large_files_stay_on_the_disk(read, monkeypatch):
-    monkeypatch.setattr(resident, "MOST_BYTES", sum(SIZES) - 1)
+    monkeypatch.setattr(random_reader, "MOST_BYTES", sum(SIZES) - 1)
     assert read(*scattered(1000))
