@@ -113,19 +113,19 @@ class _ClusterRows(DatasetRows):
             )
         if needs_probe(dataset):  # A map may need what only the workers have.
             dataset = copy.copy(dataset)
-            [probed] = _run(lambda data: data.schema, [dataset], label)
+            [probed] = _map_as_tasks(lambda data: data.schema, [dataset], label)
             dataset = with_schema(dataset, probed)
         super().__init__(dataset, asked, keeps_encoded, label)
         self.source = plan_of(dataset).source
 
     def length(self) -> int:
-        self.source.count_with(functools.partial(_run, label="Counting"))
+        self.source.count_with(functools.partial(_map_as_tasks, label="Counting"))
         return len(self.source)
 
     def share_out(self, job: Callable[[Outgoing, range], T], shards: int) -> list[T]:
         self.length()  # Also for one shard, so that a caller who asks afterwards reads nothing.
         runs = [range(number, number + 1) for number in range(shards)]
-        return _run(functools.partial(job, self), runs, self._label)
+        return _map_as_tasks(functools.partial(job, self), runs, self._label)
 
 
 @ray.remote  # type: ignore[untyped-decorator]
@@ -133,7 +133,7 @@ def _feedmill_task(function: Callable[[Any], T], item: Any) -> T:
     return function(item)
 
 
-def _run(function: Callable[[Any], T], items: Sequence[Any], label: str) -> list[T]:
+def _map_as_tasks(function: Callable[[Any], T], items: Sequence[Any], label: str) -> list[T]:
     """`map` with a task for each item. It raises the first error as a local run would."""
     shared = ray.put(function)
     tasks = [_feedmill_task.remote(shared, item) for item in items]
@@ -162,7 +162,9 @@ class _FeedmillDatasource(Datasource):  # type: ignore[misc]
         super().__init__()
         self._length = rows.length()
         self._rows = ray.put(rows)  # Once, however many tasks there are.
-        [(self._row_size, self._entrances)] = _run(_survey, [self._rows], "Reading")
+        [(self._row_size, self._block_starts)] = _map_as_tasks(
+            _row_size_and_blocks, [self._rows], "Reading"
+        )
 
     def get_name(self) -> str:
         return "Feedmill"
@@ -174,23 +176,23 @@ class _FeedmillDatasource(Datasource):  # type: ignore[misc]
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[ReadTask]:
         starts = np.arange(parallelism) * self._length // parallelism
-        if self._entrances is not None and self._length:
-            starts = self._entrances[np.searchsorted(self._entrances, starts, "right") - 1]
+        if self._block_starts is not None and self._length:
+            starts = self._block_starts[np.searchsorted(self._block_starts, starts, "right") - 1]
         cuts = Cuts(np.unique(starts).tolist())
         tasks = []
         for number, count in enumerate(np.diff([*cuts.starts, self._length]).tolist()):
             read = functools.partial(_tables, self._rows, cuts.part(range(number, number + 1)))
-            facts = BlockMetadata(
+            metadata = BlockMetadata(
                 num_rows=count, size_bytes=count * self._row_size, exec_stats=None, input_files=None
             )
-            tasks.append(ReadTask(read, facts, per_task_row_limit=per_task_row_limit))
+            tasks.append(ReadTask(read, metadata, per_task_row_limit=per_task_row_limit))
         return tasks
 
 
-def _survey(rows: _ClusterRows) -> tuple[int, Ints | None]:
+def _row_size_and_blocks(rows: _ClusterRows) -> tuple[int, Ints | None]:
     """A row's size, and where tasks should begin if elsewhere they would read what comes before."""
-    entrances = rows.source.blocks()[:-1] if rows.source.prefers_scan else None
-    return row_size(rows.source, rows.schema), entrances
+    block_starts = rows.source.blocks()[:-1] if rows.source.prefers_scan else None
+    return row_size(rows.source, rows.schema), block_starts
 
 
 def _tables(shared: "ray.ObjectRef[_ClusterRows]", cuts: Cuts) -> Generator[pa.Table]:

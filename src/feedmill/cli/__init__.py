@@ -95,7 +95,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         if getattr(stream, "errors", None) == "strict" and hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # Data in any script, on any terminal.
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: _print_message(f"warning: {message}")
         sys.exit(_run(arguments))
 
 
@@ -106,23 +106,23 @@ def _run(arguments: Sequence[str] | None) -> int:
         )
         sys.stdout.flush()  # A closed pipe or a full disk shows here rather than at shutdown.
     except (click.Abort, KeyboardInterrupt):
-        _tell("interrupted")
+        _print_message("interrupted")
         return _INTERRUPTED
     except click.ClickException as error:
         error.show(shown := io.StringIO())
         click.echo(_escaped(shown.getvalue()), err=True, nl=False)
         return error.exit_code
     except BrokenPipeError:
-        _abandon_output()
+        _discard_output()
         return 1
     except _USER_ERRORS as error:
         message = "\n".join([f"error: {_describe(error)}", *getattr(error, "__notes__", ())])
         flags = [flag for words, flag in _FLAGS.items() if words in message and flag not in message]
-        _tell(message + f"\nOn the command line, see {' and '.join(flags)}." * bool(flags))
+        _print_message(message + f"\nOn the command line, see {' and '.join(flags)}." * bool(flags))
         try:
             sys.stdout.flush()
         except OSError:
-            _abandon_output()
+            _discard_output()
         return 1
     return status if isinstance(status, int) else 0  # The status of a `ctx.exit`.
 
@@ -137,11 +137,11 @@ def _escaped(text: str) -> str:
     return "\n".join(printable(line) for line in text.split("\n"))
 
 
-def _tell(message: str) -> None:
+def _print_message(message: str) -> None:
     click.echo(f"feedmill: {_escaped(message)}", err=True)
 
 
-def _abandon_output() -> None:
+def _discard_output() -> None:
     """Keep Python from failing once more on what is still buffered when it shuts down."""
     with contextlib.suppress(OSError, ValueError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

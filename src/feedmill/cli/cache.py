@@ -5,7 +5,7 @@ from collections import Counter
 import click
 
 from feedmill.catalog import upkeep
-from feedmill.cli.printing import counted, say, say_table
+from feedmill.cli.printing import counted, print_line, print_table
 from feedmill.storage import cache
 
 
@@ -27,9 +27,9 @@ def command(context: click.Context) -> None:
     sizes: Counter[str] = Counter()
     for file in upkeep.cached_files():
         sizes[file.owner or "indexes and unpacked copies"] += file.size
-    say(cache.root())
+    print_line(cache.root())
     rows = [[owner, _megabytes(size)] for owner, size in sorted(sizes.items()) if size]
-    say_table([*rows, ["total", _megabytes(sizes.total())]], right=(1,), indent=2)
+    print_table([*rows, ["total", _megabytes(sizes.total())]], right=(1,), indent=2)
 
 
 @command.command()
@@ -37,4 +37,4 @@ def clear() -> None:
     """Remove what feedmill put in the cache, and nothing else."""
     removed = upkeep.clear()
     size = _megabytes(sum(file.size for file in removed))
-    say(f"Removed {counted(len(removed), 'file')} ({size}) from {cache.root()}")
+    print_line(f"Removed {counted(len(removed), 'file')} ({size}) from {cache.root()}")

@@ -9,14 +9,21 @@ from typing import Any
 import click
 
 from feedmill.cli.inputs import input_of
-from feedmill.cli.options import FORMAT, given, keywords, pairs, reading_options, sides
-from feedmill.cli.printing import counted, say
+from feedmill.cli.options import (
+    FORMAT,
+    open_options,
+    parse_keywords,
+    parse_pairs,
+    parse_size,
+    reading_options,
+)
+from feedmill.cli.printing import counted, print_line
 from feedmill.formats.reading import options_of
 from feedmill.formats.writing import entry_for_output
 from feedmill.formats.writing import write as write_here
 from feedmill.storage.compression import SUFFIXES
 from feedmill.storage.places import as_output
-from feedmill.tools.conversion import Changes, changed, warn_of_stale_splits, write_splits
+from feedmill.tools.conversion import Changes, apply_changes, warn_of_stale_splits, write_splits
 
 _LISTED_PATHS = 6
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
@@ -34,13 +41,15 @@ def _writer(cluster: str | None) -> Iterator[Callable[..., list[str]]]:
 
 
 @click.command("convert")
-@click.argument("sources", metavar="SRC...", nargs=-1, required=True)
+@click.argument("inputs", metavar="SRC...", nargs=-1, required=True)
 @click.argument("destination", metavar="DST")
 @click.option("--to", type=FORMAT, help="The format to write, if DST's suffix does not tell it.")
 @click.option("--limit", metavar="N", type=click.IntRange(0), help="The first rows of each split.")
 @click.option("--holdout", metavar="SHARE", type=_SHARE, help="Split off this share of train.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="Chooses the rows held out.")
-@click.option("--resize", "size", metavar="N|HxW", callback=sides, help="The images' new size.")
+@click.option(
+    "--resize", "size", metavar="N|HxW", callback=parse_size, help="The images' new size."
+)
 @click.option(
     "--fit",
     type=click.Choice(["stretch", "crop", "pad"]),
@@ -50,7 +59,9 @@ def _writer(cluster: str | None) -> Iterator[Callable[..., list[str]]]:
 @click.option("--grey", "--gray", is_flag=True, help="Make the images grey.")
 @click.option("--rgb", is_flag=True, help="Give the images three channels.")
 @click.option("--invert", is_flag=True, help="Swap dark and light.")
-@click.option("--rename", metavar="OLD=NEW", multiple=True, callback=pairs, help="Rename a column.")
+@click.option(
+    "--rename", metavar="OLD=NEW", multiple=True, callback=parse_pairs, help="Rename a column."
+)
 @click.option("--shards", metavar="N", type=click.IntRange(1), help="TFRecord: files per split.")
 @click.option("--compression", type=click.Choice([*SUFFIXES, "none"], case_sensitive=False))
 @click.option("--overwrite", is_flag=True, help="Replace an earlier output.")
@@ -67,11 +78,11 @@ def _writer(cluster: str | None) -> Iterator[Callable[..., list[str]]]:
     "--write",
     metavar="NAME=VALUE",
     multiple=True,
-    callback=keywords,
+    callback=parse_keywords,
     help="Any option of the format that is written.",
 )
 def command(
-    sources: tuple[str, ...],
+    inputs: tuple[str, ...],
     destination: str,
     to: str | None,
     split: str | None,
@@ -102,21 +113,21 @@ def command(
     writing = {name: options.pop(name) for name in ("shards", "compression", "overwrite")}
     shared = [name for name in options_of(entry.module.write) if options.get(name) is not None]
     if shared:
-        source = input_of(sources, given({}, format=options["format"]))
+        data = input_of(inputs, open_options({}, format=options["format"]))
         for name in shared:
-            if name == "layout" or not source.takes(name):
+            if name == "layout" or not data.has_option(name):
                 writing[name] = options.pop(name)
-    source = input_of(sources, given(**options))
-    splits = changed({name: source.open(name) for name in source.splits(split)}, changes)
-    files = [file for name in source.splits(None) for file in source.files(name)]
+    data = input_of(inputs, open_options(**options))
+    splits = apply_changes({name: data.open(name) for name in data.splits(split)}, changes)
+    files = [file for name in data.splits(None) for file in data.files(name)]
     with _writer(cluster) as writer:
         outputs = write_splits(splits, path, entry, files, writer, **writing | write)
     for output in outputs:
         of_split = f" of {output.split}" if output.split else ""
-        say(f"Wrote {counted(output.rows, 'row')}{of_split} as {entry.name}:")
+        print_line(f"Wrote {counted(output.rows, 'row')}{of_split} as {entry.name}:")
         for written in output.paths[:_LISTED_PATHS]:
-            say(f"  {written}")
+            print_line(f"  {written}")
         if len(output.paths) > _LISTED_PATHS:
-            say(f"  ... and {counted(len(output.paths) - _LISTED_PATHS, 'more file')}")
+            print_line(f"  ... and {counted(len(output.paths) - _LISTED_PATHS, 'more file')}")
     if writing["overwrite"]:
         warn_of_stale_splits(path, entry, outputs)

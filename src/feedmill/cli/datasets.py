@@ -8,7 +8,7 @@ from feedmill.catalog import upkeep
 from feedmill.catalog.loading import checked_root
 from feedmill.catalog.mirrors import base_urls, without_credentials
 from feedmill.catalog.table import NamedDataset, datasets, lookup
-from feedmill.cli.printing import say_table
+from feedmill.cli.printing import print_table
 from feedmill.core.field import listed
 
 
@@ -26,16 +26,16 @@ def command(name: str | None, root: str | None) -> None:
     """
     root = checked_root(root)
     if name is not None:
-        say_table(_details(lookup(name), root))
+        print_table(_details(lookup(name), root))
         return
     rows = [
-        [d.name, *(f"{s.rows:,}" for s in d.splits.values()), d.about, _whereabouts(d, root)]
+        [d.name, *(f"{s.rows:,}" for s in d.splits.values()), d.about, _local_status(d, root)]
         for d in datasets().values()
     ]
-    say_table([["name", "train", "test", "images of", "here"], *rows], right=(1, 2))
+    print_table([["name", "train", "test", "images of", "here"], *rows], right=(1, 2))
 
 
-def _whereabouts(dataset: NamedDataset, root: str | None) -> str:
+def _local_status(dataset: NamedDataset, root: str | None) -> str:
     if cached := upkeep.cached_splits(dataset):
         return "cached" if len(cached) == len(dataset.splits) else f"{', '.join(cached)} cached"
     path = upkeep.find_local_copy(dataset, root)
@@ -54,5 +54,5 @@ def _details(dataset: NamedDataset, root: str | None) -> list[list[str]]:
         ["cite", family.citation],
         *(["file", download.name] for download in dataset.downloads),
         *(["mirror", f"{without_credentials(url)}/"] for url in base_urls(dataset)),
-        ["here", _whereabouts(dataset, root)],
+        ["here", _local_status(dataset, root)],
     ]

@@ -53,11 +53,11 @@ def command(path: str | None, output: str) -> None:
     train, test = _train_and_test(_SAMPLE if path is None else path)
     labels = np.unique(np.concatenate([train["label"], test["label"]]))
     origin = "Fashion-MNIST, as bundled" if path is None else path
-    _say("Data", f"{origin}: {len(train):,} training and {len(test):,} test images")
-    _say("Kernels", kernels.active())
+    _print_fact("Data", f"{origin}: {len(train):,} training and {len(test):,} test images")
+    _print_fact("Kernels", kernels.active())
 
     with _timed("Read IDX", len(train) + len(test)):
-        _run_through(Loader(train, _BATCH_SIZE), Loader(test, _BATCH_SIZE))
+        _read_all(Loader(train, _BATCH_SIZE), Loader(test, _BATCH_SIZE))
     paths = [os.path.join(output, f"{split}.tfrecord") for split in ("train", "test")]
     with _timed("Write TFRecord", len(train) + len(test)):
         writing.write(train, paths[0], shards=min(_SHARDS, len(train)), overwrite=True)
@@ -65,7 +65,7 @@ def command(path: str | None, output: str) -> None:
     train, test = map(reading.open, paths)
     loader = Loader(_scaled(train), _BATCH_SIZE, shuffle=True)
     with _timed("Shuffled epoch", len(train)):
-        _run_through(loader)
+        _read_all(loader)
 
     model = Softmax(fixed_size(train.schema["image"].shape), len(labels))
     epochs = max(_FEWEST_EPOCHS, -(-_FEWEST_STEPS // len(loader)))
@@ -75,13 +75,13 @@ def command(path: str | None, output: str) -> None:
         int((labels[model.scores(batch["image"]).argmax(axis=1)] == batch["label"]).sum())
         for batch in Loader(_scaled(test), _BATCH_SIZE)
     )
-    _say("Test accuracy", f"{right / len(test):.1%} ({right:,} of {len(test):,})")
+    _print_fact("Test accuracy", f"{right / len(test):.1%} ({right:,} of {len(test):,})")
 
     sheet, sheet_path = io.BytesIO(), os.path.join(output, "sheet.png")
     train.show().save(sheet, "PNG")
     publish(sheet_path, sheet.getvalue(), overwrite=True)
-    _say("Shards", os.path.join(output, "*.tfrecord*"))
-    _say("Contact sheet", sheet_path)
+    _print_fact("Shards", os.path.join(output, "*.tfrecord*"))
+    _print_fact("Contact sheet", sheet_path)
 
 
 def _train_and_test(path: str) -> tuple[Dataset, Dataset]:
@@ -119,7 +119,7 @@ def _scaled(dataset: Dataset) -> Dataset:
     return dataset.map(transforms.normalize())
 
 
-def _run_through(*loaders: Loader) -> None:
+def _read_all(*loaders: Loader) -> None:
     for loader in loaders:
         for _ in loader:
             pass
@@ -141,8 +141,8 @@ def _timed(what: str, images: int) -> Iterator[None]:
     started = time.perf_counter()
     yield
     seconds = time.perf_counter() - started
-    _say(what, f"{seconds:6.3f} s {images / seconds:>12,.0f} images/s")
+    _print_fact(what, f"{seconds:6.3f} s {images / seconds:>12,.0f} images/s")
 
 
-def _say(what: str, text: str) -> None:
+def _print_fact(what: str, text: str) -> None:
     click.echo(f"{what:<18}{printable(text)}")

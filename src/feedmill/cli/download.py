@@ -6,7 +6,7 @@ from feedmill.catalog import store, upkeep
 from feedmill.catalog.loading import checked_root, split_columns
 from feedmill.catalog.obtaining import fill_root
 from feedmill.catalog.table import lookup
-from feedmill.cli.printing import say
+from feedmill.cli.printing import print_line
 from feedmill.formats.split_names import choose_split
 
 
@@ -38,7 +38,7 @@ def command(names: tuple[str, ...], split: str | None, root: str | None) -> None
         state = (
             f"cached in {store.folder_of(dataset.family)}" if is_cached else "read, but not cached"
         )
-        say(f"{dataset.name}: {counts} images, {state}")
+        print_line(f"{dataset.name}: {counts} images, {state}")
         if not is_cached and root is None and upkeep.find_local_copy(dataset, None) is None:
             raise OSError(
                 "the cache cannot be written, so the download was not kept; "

@@ -11,8 +11,8 @@ import click
 from rich.cells import cell_len
 
 from feedmill.cli.inputs import input_of
-from feedmill.cli.options import given, reading_options
-from feedmill.cli.printing import say, say_table, table_lines
+from feedmill.cli.options import open_options, reading_options
+from feedmill.cli.printing import print_line, print_table, table_lines
 from feedmill.core.dataset import plan_of
 from feedmill.core.field import Schema
 from feedmill.storage.progress import printable
@@ -39,7 +39,7 @@ def command(
     Example:
       feedmill head "train-*.tfrecord" -n 3
     """
-    dataset = input_of(paths, given(**options)).open_one(split)
+    dataset = input_of(paths, open_options(**options)).open_one(split)
     with contextlib.closing(first_rows(plan_of(dataset), count)) as rows:
         if wants_json:
             for row in rows:
@@ -52,18 +52,18 @@ def command(
                 print("\t".join(_cells(row, dataset.schema, None)))
 
 
-def _cells(row: dict[str, Any], schema: Schema, room: int | None) -> list[str]:
-    return [cell_text(row[name], field, room) for name, field in schema.items()]
+def _cells(row: dict[str, Any], schema: Schema, max_width: int | None) -> list[str]:
+    return [cell_text(row[name], field, max_width) for name, field in schema.items()]
 
 
 def _print_to_fit(rows: Iterable[dict[str, Any]], schema: Schema, width: int) -> None:
     """A table if there is room for one, and else each row as a list."""
-    room = max(_NARROWEST, width - max(map(cell_len, schema), default=0) - 16)
-    cells = [_cells(row, schema, room) for row in rows]
+    max_width = max(_NARROWEST, width - max(map(cell_len, schema), default=0) - 16)
+    cells = [_cells(row, schema, max_width) for row in rows]
     lines = table_lines([["row", *schema], *([str(n), *row] for n, row in enumerate(cells))], [0])
     if max(map(cell_len, lines)) <= width or not cells:
-        say_table([[line] for line in lines])
+        print_table([[line] for line in lines])
         return
     for number, row in enumerate(cells):
-        say(f"row {number}")
-        say_table(list(zip(schema, row, strict=True)), indent=2)
+        print_line(f"row {number}")
+        print_table(list(zip(schema, row, strict=True)), indent=2)

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from feedmill.cli.inputs import input_of
-from feedmill.cli.options import given, reading_options
-from feedmill.cli.printing import counted, say
+from feedmill.cli.options import open_options, reading_options
+from feedmill.cli.printing import counted, print_line
 from feedmill.tools.indexing import build_index
 
 
@@ -21,7 +21,7 @@ def command(paths: tuple[str, ...], unpack: bool, split: str | None, **options: 
     Example:
       feedmill index "train-*.tfrecord"
     """
-    data = input_of(paths, given(**options))
+    data = input_of(paths, open_options(**options))
     for name in data.splits(split):
         records = counted(build_index(data.open(name), random_access=unpack), "record")
-        say(f"{data.label}{f', split {name}' if name else ''}: {records}, indexed")
+        print_line(f"{data.label}{f', split {name}' if name else ''}: {records}, indexed")

@@ -27,8 +27,8 @@ from feedmill.tools.verify import verify
 def input_of(paths: Sequence[str], options: dict[str, Any]) -> "Input":
     """A path that exists beats a dataset's name. `options` are keyword arguments of `open`."""
     if len(paths) == 1 and not os.path.exists(paths[0]) and is_dataset_name(paths[0]):
-        return _Named(paths, options)
-    return _Files(paths, options)
+        return _NamedInput(paths, options)
+    return _FileInput(paths, options)
 
 
 class Input(ABC):
@@ -45,7 +45,7 @@ class Input(ABC):
     def _split_names(self) -> Collection[str | None]: ...
 
     @abstractmethod
-    def takes(self, option: str) -> bool:
+    def has_option(self, option: str) -> bool:
         """Whether this is an option of the format, for reading."""
 
     @abstractmethod
@@ -56,14 +56,14 @@ class Input(ABC):
         """The user's files that hold a split."""
 
     @abstractmethod
-    def originals(self, split: str | None) -> tuple[str | None, list[File]]:
+    def raw_files(self, split: str | None) -> tuple[str | None, list[File]]:
         """The format, if there is one, and the files whose bytes are worth explaining."""
 
     @abstractmethod
     def verify(self) -> Report: ...
 
     @abstractmethod
-    def _call(self, split: str | None) -> str:
+    def _open_expression(self, split: str | None) -> str:
         """The Python that opens a split."""
 
     def splits(self, wanted: str | None) -> list[str | None]:
@@ -83,7 +83,7 @@ class Input(ABC):
     def open_one(self, wanted: str | None) -> Dataset:
         return self.open(self.one_split(wanted))
 
-    def python(self, split: str | None) -> list[str]:
+    def python_lines(self, split: str | None) -> list[str]:
         """The lines that load a split."""
         return [
             "import feedmill as fm",
@@ -106,7 +106,7 @@ def _arguments(first: object, /, **keywords: object) -> str:
     return ", ".join([repr(_shown(first)), *pairs])
 
 
-class _Files(Input):
+class _FileInput(Input):
     def __init__(self, paths: Sequence[str], options: dict[str, Any]) -> None:
         super().__init__(paths, options)
         if "root" in options:
@@ -123,7 +123,7 @@ class _Files(Input):
     def _split_names(self) -> Collection[str | None]:
         return self._found.splits
 
-    def takes(self, option: str) -> bool:
+    def has_option(self, option: str) -> bool:
         is_own = option in reading.options_of(self._found.entry.module.read)
         return is_own or (option, self.format) == ("image_shape", "tfrecord")
 
@@ -145,7 +145,7 @@ class _Files(Input):
     def files(self, split: str | None) -> list[File]:
         return self._found.splits[split]
 
-    def originals(self, split: str | None) -> tuple[str | None, list[File]]:
+    def raw_files(self, split: str | None) -> tuple[str | None, list[File]]:
         try:
             files = self.files(self.one_split(split))
         except FormatError:  # The bytes of a file that nothing reads are the most worth seeing.
@@ -160,13 +160,13 @@ class _Files(Input):
     def verify(self) -> Report:
         return verify(self.paths, **self.options)
 
-    def _call(self, split: str | None) -> str:
+    def _open_expression(self, split: str | None) -> str:
         path = self.paths[0] if len(self.paths) == 1 else self.paths
         chosen = split if len(self._split_names()) > 1 else None
         return f"fm.open({_arguments(path, split=chosen, **self._keywords(split))})"
 
 
-class _Named(Input):
+class _NamedInput(Input):
     def __init__(self, paths: Sequence[str], options: dict[str, Any]) -> None:
         super().__init__(paths, options)
         self._dataset = lookup(paths[0])
@@ -183,7 +183,7 @@ class _Named(Input):
     def _split_names(self) -> Collection[str | None]:
         return self._dataset.splits
 
-    def takes(self, option: str) -> bool:
+    def has_option(self, option: str) -> bool:
         return False
 
     def open(self, split: str | None) -> Dataset:
@@ -194,7 +194,7 @@ class _Named(Input):
     def files(self, split: str | None) -> list[File]:
         return []
 
-    def originals(self, split: str | None) -> tuple[str | None, list[File]]:
+    def raw_files(self, split: str | None) -> tuple[str | None, list[File]]:
         from feedmill.catalog.obtaining import original_files
 
         chosen = str(self.one_split(split))
@@ -208,7 +208,7 @@ class _Named(Input):
         # Loading compares every byte with a checksum.
         return Report(sum(len(self.open(split)) for split in self.splits(None)), [])
 
-    def _call(self, split: str | None) -> str:
+    def _open_expression(self, split: str | None) -> str:
         call = f"fm.load({_arguments(self._dataset.name, split=split, root=self._root)})"
         columns = self.options.get("columns")
         return f"{call}.select_columns({columns!r})" if columns else call

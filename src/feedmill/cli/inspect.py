@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from feedmill.cli.inputs import Input, input_of
-from feedmill.cli.options import given, reading_options
-from feedmill.cli.printing import counted, say, say_table
+from feedmill.cli.options import open_options, reading_options
+from feedmill.cli.printing import counted, print_line, print_table
 from feedmill.tools.anatomy import Anatomy, explain
 from feedmill.tools.preview import shape_text
 from feedmill.tools.summary import summarise, total_of
@@ -33,35 +33,35 @@ def command(
       feedmill inspect mnist
       feedmill inspect train-labels-idx1-ubyte.gz --bytes
     """
-    data = input_of(paths, given(**options))
+    data = input_of(paths, open_options(**options))
     if wants_bytes:
         _explain(data, split, wants_json)
         return
     summaries = {
         name: summarise(data.open(name), data.files(name), data.format)
-        | {"python": data.python(name)}
+        | {"python": data.python_lines(name)}
         for name in data.splits(split)
     }
     whole = {"path": data.label, "format": data.format, **total_of(summaries)}
     if wants_json:
         print(json.dumps(whole, indent=2))
         return
-    say(data.label)
+    print_line(data.label)
     facts = [["format", data.format]]
     if whole["files"]:
         facts.append(["compression", whole["compression"] or "none"])
     if "splits" in whole:
         facts.append(["splits", ", ".join(whole["splits"])])
-    say_table([*facts, ["size", _records(whole)]], indent=2)
+    print_table([*facts, ["size", _records(whole)]], indent=2)
     for name, summary in summaries.items():
-        say()
+        print_line()
         if name is not None:
-            say(f"{name}: {_records(summary)}")
+            print_line(f"{name}: {_records(summary)}")
         _print_columns(summary)
-    say()
-    say("In Python:")
+    print_line()
+    print_line("In Python:")
     for line in next(iter(summaries.values()))["python"]:
-        say(f"  {line}")
+        print_line(f"  {line}")
 
 
 def _records(summary: dict[str, Any]) -> str:
@@ -79,27 +79,27 @@ def _print_columns(summary: dict[str, Any]) -> None:
             notes.append("length " + " to ".join(f"{n:,}" for n in sorted({*column["lengths"]})))
         shape = shape_text(column["shape"]) or "scalar"
         rows.append([name, column["dtype"], shape, f"{column['missing']:,}", ", ".join(notes)])
-    say_table(rows, right=[3], indent=2)
-    _say_left_out(len(columns) - _MOST_COLUMNS)
+    print_table(rows, right=[3], indent=2)
+    _print_left_out(len(columns) - _MOST_COLUMNS)
     for name, column in columns[:_MOST_COLUMNS]:
         if counts := column.get("counts"):
-            say()
+            print_line()
             rows = [[name, "count", "name" * ("classes" in column)]]
             for entry in counts[:_MOST_CLASSES]:
                 rows.append([f"{entry['label']!s:.60}", f"{entry['count']:,}", entry["name"] or ""])
-            say_table(rows, right=[0, 1], indent=2)
-            _say_left_out(len(counts) - _MOST_CLASSES)
+            print_table(rows, right=[0, 1], indent=2)
+            _print_left_out(len(counts) - _MOST_CLASSES)
     if sampled := summary["sampled_rows"]:
-        say(f"  Missing values, lengths and counts come from a sample of {sampled:,} rows.")
+        print_line(f"  Missing values, lengths and counts come from a sample of {sampled:,} rows.")
 
 
-def _say_left_out(count: int) -> None:
+def _print_left_out(count: int) -> None:
     if count > 0:
-        say(f"  ... and {count:,} more, which --json lists")
+        print_line(f"  ... and {count:,} more, which --json lists")
 
 
 def _explain(data: Input, split: str | None, wants_json: bool) -> None:
-    format, files = data.originals(split)
+    format, files = data.raw_files(split)
     # An IDX split is a file of images and one of labels; other formats' files are all alike.
     anatomies = [explain(file, format) for file in files[: 2 if format == "idx" else 1]]
     if wants_json:
@@ -108,18 +108,18 @@ def _explain(data: Input, split: str | None, wants_json: bool) -> None:
         return
     for number, anatomy in enumerate(anatomies):
         if number:
-            say()
+            print_line()
         _print_anatomy(anatomy)
 
 
 def _print_anatomy(anatomy: Anatomy) -> None:
     unpacked = f" (unpacked from {anatomy.compression})" if anatomy.compression else ""
-    say(anatomy.path + unpacked)
+    print_line(anatomy.path + unpacked)
     rows = [["offset", "bytes", "meaning"]]
     for part in anatomy.parts:
         shown = part.start if part.size == len(part.start) else part.start[:_HEX_BYTES]
         digits = shown.hex(" ") + " ..." * (part.size > len(shown))
         rows.append([str(part.offset), digits, "  " * part.depth + part.meaning])
-    say_table(rows, right=[0], indent=2)
+    print_table(rows, right=[0], indent=2)
     if anatomy.remark:
-        say(f"  {anatomy.remark}")
+        print_line(f"  {anatomy.remark}")

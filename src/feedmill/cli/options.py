@@ -16,7 +16,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 FORMAT = click.Choice([entry.name for entry in FORMATS], case_sensitive=False)
 
 
-def sides(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+def parse_size(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
     """Parses `28x28` or `32,32,3`."""
     if text is None:
         return None
@@ -25,23 +25,25 @@ def sides(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int,
     return tuple(map(int, re.split("[xX,]", text)))
 
 
-def names(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
+def parse_names(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
     return None if text is None else text.split(",")
 
 
-def pairs(_: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+def parse_pairs(
+    _: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, str]:
     """Parses each `A=B`."""
     if wrong := [text for text in texts if "=" not in text]:
         raise click.BadParameter(f"{wrong[0]!r} is not {parameter.metavar}")
     return dict(text.split("=", 1) for text in texts)
 
 
-def keywords(
+def parse_keywords(
     context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
 ) -> dict[str, Any]:
     """Parses each `NAME=VALUE`, where the value is a Python literal or else text."""
     parsed = {}
-    for name, text in pairs(context, parameter, texts).items():
+    for name, text in parse_pairs(context, parameter, texts).items():
         try:
             value = ast.literal_eval(text)
         except (ValueError, SyntaxError):
@@ -89,7 +91,7 @@ storage_option = click.option(
 )
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def _combined(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -98,12 +100,12 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def given(read: dict[str, Any], **options: Any) -> dict[str, Any]:
+def open_options(read: dict[str, Any], **options: Any) -> dict[str, Any]:
     """The options that the user gave, as keyword arguments of `open`."""
     return {name: value for name, value in options.items() if value is not None} | read
 
 
-format_options = _together(
+format_options = _combined(
     click.option("--root", metavar="FOLDER", help="Where a named dataset's files are."),
     click.option("--format", "--from", type=FORMAT, help="Read as this format."),
     click.option("--labels", metavar="FILE", help="IDX: the file of labels."),
@@ -113,22 +115,22 @@ format_options = _together(
     click.option(
         "--image-shape",
         metavar="HxW[xC]",
-        callback=sides,
+        callback=parse_size,
         help="CSV, raw TFRecord: an image's size.",
     ),
     click.option(
         "--read",
         metavar="NAME=VALUE",
         multiple=True,
-        callback=keywords,
+        callback=parse_keywords,
         help="Any option of the format that is read.",
     ),
     storage_option,
 )
 
-reading_options = _together(
+reading_options = _combined(
     click.option("--split", metavar="NAME", help="Only this split."),
-    click.option("--columns", metavar="A,B", callback=names, help="Only these columns."),
+    click.option("--columns", metavar="A,B", callback=parse_names, help="Only these columns."),
     click.option(
         "--on-error",
         type=click.Choice(["raise", "skip"]),

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from feedmill.storage.progress import printable
 
 
-def say(line: str = "") -> None:
+def print_line(line: str = "") -> None:
     print(printable(line))
 
 
@@ -21,12 +21,14 @@ def table_lines(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> l
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
 
     def padded(column: int, cell: str) -> str:
-        room = " " * (widths[column] - cell_len(cell))
-        return room + cell if column in right else cell + room
+        padding = " " * (widths[column] - cell_len(cell))
+        return padding + cell if column in right else cell + padding
 
     return ["  ".join(map(padded, range(len(row)), row)).rstrip() for row in cells]
 
 
-def say_table(rows: Sequence[Sequence[str]], right: Collection[int] = (), indent: int = 0) -> None:
+def print_table(
+    rows: Sequence[Sequence[str]], right: Collection[int] = (), indent: int = 0
+) -> None:
     for line in table_lines(rows, right):
-        say(" " * indent + line)
+        print_line(" " * indent + line)

@@ -9,16 +9,18 @@ from typing import Any
 import click
 
 from feedmill.cli.inputs import input_of
-from feedmill.cli.options import given, reading_options
-from feedmill.cli.printing import say
+from feedmill.cli.options import open_options, reading_options
+from feedmill.cli.printing import print_line
 from feedmill.storage.output import publish
 from feedmill.storage.places import as_output
 from feedmill.tools.subsets import rows_of_class
 
-_PICTURES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".webp": "webp"}
+_ENCODINGS = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".webp": "webp"}
 
 
-def _rows(_: click.Context, __: click.Parameter, text: str | None) -> slice | list[int] | None:
+def _parse_rows(
+    _: click.Context, __: click.Parameter, text: str | None
+) -> slice | list[int] | None:
     if text is None:
         return None
     if match := re.fullmatch(r"(-?[0-9]+)?:(-?[0-9]+)?(?::(-?[1-9][0-9]*))?", text):
@@ -34,8 +36,8 @@ def _rows(_: click.Context, __: click.Parameter, text: str | None) -> slice | li
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="FILE", help="By default sheet.png, then sheet-2.png.")
 @click.option("-n", "--count", type=click.IntRange(1), help="How many images; 64 if unsaid.")
-@click.option("--rows", metavar="A:B|A,B", callback=_rows, help="These rows, counted from 0.")
-@click.option("--class", "kind", metavar="NAME", help="Only this class, by name or number.")
+@click.option("--rows", metavar="A:B|A,B", callback=_parse_rows, help="These rows, counted from 0.")
+@click.option("--class", "class_name", metavar="NAME", help="Only this class, by name or number.")
 @click.option("--column", metavar="NAME", help="The column of images.")
 @click.option("--caption", metavar="NAME", help="The column of labels.")
 @click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
@@ -45,7 +47,7 @@ def command(
     output: str | None,
     count: int | None,
     rows: slice | list[int] | None,
-    kind: str | None,
+    class_name: str | None,
     column: str | None,
     caption: str | None,
     overwrite: bool,
@@ -58,23 +60,23 @@ def command(
     Example:
       feedmill show fashion-mnist --class Sneaker -o sneakers.png
     """
-    path = _free_name(overwrite) if output is None else as_output(output)
-    encoding = _PICTURES.get(os.path.splitext(path)[1].lower())
+    path = _unused_name(overwrite) if output is None else as_output(output)
+    encoding = _ENCODINGS.get(os.path.splitext(path)[1].lower())
     if encoding is None:
-        raise click.BadParameter(f"the name must end in {', '.join(_PICTURES)}", param_hint="-o")
-    dataset = input_of(paths, given(**options)).open_one(split)
+        raise click.BadParameter(f"the name must end in {', '.join(_ENCODINGS)}", param_hint="-o")
+    dataset = input_of(paths, open_options(**options)).open_one(split)
     if rows is not None:
         dataset = dataset.select(rows)
     is_bounded = isinstance(rows, list) or (rows is not None and rows.stop is not None)
     count = count or (max(1, len(dataset)) if is_bounded else 64)
-    if kind is not None:
-        dataset = rows_of_class(dataset, kind, count, caption)
-    picture = io.BytesIO()
-    dataset.show(count, column=column, label=caption).save(picture, encoding)
-    publish(path, picture.getvalue(), overwrite=overwrite)
-    say(f"Wrote {path}")
+    if class_name is not None:
+        dataset = rows_of_class(dataset, class_name, count, caption)
+    sheet = io.BytesIO()
+    dataset.show(count, column=column, label=caption).save(sheet, encoding)
+    publish(path, sheet.getvalue(), overwrite=overwrite)
+    print_line(f"Wrote {path}")
 
 
-def _free_name(overwrite: bool) -> str:
+def _unused_name(overwrite: bool) -> str:
     names = itertools.chain(["sheet.png"], (f"sheet-{n}.png" for n in itertools.count(2)))
     return next(name for name in names if overwrite or not os.path.lexists(name))

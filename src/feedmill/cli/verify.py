@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from feedmill.cli.inputs import input_of
-from feedmill.cli.options import format_options, given
-from feedmill.cli.printing import counted, say
+from feedmill.cli.options import format_options, open_options
+from feedmill.cli.printing import counted, print_line
 from feedmill.errors import FeedmillError
 from feedmill.storage.places import SIDECAR_SUFFIX
 from feedmill.storage.remote.urls import redacted
@@ -27,7 +27,7 @@ def command(context: click.Context, /, paths: tuple[str, ...], **options: Any) -
     """
     # A shell's `folder/*` brings the sidecars too, which are checked with their data.
     data = [path for path in paths if not path.endswith(SIDECAR_SUFFIX)] or paths
-    outcomes = [_verify(path, given(**options)) for path in data]
+    outcomes = [_verify(path, open_options(**options)) for path in data]
     context.exit(0 if all(outcomes) else 1)
 
 
@@ -37,13 +37,13 @@ def _verify(typed: str, options: dict[str, Any]) -> bool:
         report = input_of([typed], options).verify()
     except (FeedmillError, OSError, ValueError) as error:  # The other paths still get their turn.
         reason = error.strerror if getattr(error, "filename", None) == path else error  # type: ignore[union-attr]
-        say(f"{path}: FAILED, not checked: {reason}")
+        print_line(f"{path}: FAILED, not checked: {reason}")
         return False
     for problem in report.problems:
-        say(str(problem))
+        print_line(str(problem))
     if report.ok:
-        say(f"{path}: ok, {counted(report.records, 'record')}")
+        print_line(f"{path}: ok, {counted(report.records, 'record')}")
     else:
         problems = counted(len(report.problems), "problem")
-        say(f"{path}: FAILED, {problems} and {counted(report.records, 'intact record')}")
+        print_line(f"{path}: FAILED, {problems} and {counted(report.records, 'intact record')}")
     return report.ok

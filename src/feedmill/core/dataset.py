@@ -19,7 +19,14 @@ from feedmill.core.in_memory import ArraySource
 from feedmill.core.plan import Plan, auto_batch_size
 from feedmill.core.selection import SelectedSource
 from feedmill.core.source import Source
-from feedmill.core.steps import Draw, KeepColumns, Transform, UserMap, WrongRowCountError
+from feedmill.core.steps import (
+    Draw,
+    KeepColumns,
+    RenameColumns,
+    Transform,
+    UserMap,
+    WrongRowCountError,
+)
 from feedmill.core.values import checked_indices, checked_row, is_one_row
 from feedmill.errors import warn
 
@@ -144,6 +151,14 @@ class Dataset:
         if not chosen:
             raise ValueError("choose at least one column")
         return with_step(self, KeepColumns(chosen))
+
+    def rename_columns(self, names: Mapping[str, str]) -> "Dataset":
+        """The same columns in the same order, some under new names: `{"old": "new"}`."""
+        if not isinstance(names, Mapping) or not all(isinstance(n, str) for n in names.values()):
+            raise TypeError(
+                f'rename_columns takes a dict such as {{"old": "new"}}, not {names!r:.60}'
+            )
+        return with_step(self, RenameColumns(dict(names)))
 
     def filter(self, fn: Callable[[Batch], Any]) -> "Dataset":
         """The rows for which `fn(batch)`, a boolean array, is true. It reads everything now."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedmill import kernels
 from feedmill.core.columns import Batch, as_batch, on_values, row_count
-from feedmill.core.field import Schema, listed, require_columns
+from feedmill.core.field import NoColumnError, Schema, listed, require_columns
 from feedmill.core.fitting import fit_batch
 from feedmill.errors import SchemaError
 from feedmill.kernels.codes import Array, Ints
@@ -140,6 +140,46 @@ class KeepColumns(Transform):
 
     def touches(self, names: frozenset[str]) -> bool:
         return False
+
+
+@dataclasses.dataclass(frozen=True)
+class RenameColumns(Transform):
+    new_names: dict[str, str]
+    wanted: frozenset[str] | None = None
+    is_row_wise = True
+
+    def apply(self, batch: Batch, draw: Draw) -> Batch:
+        if self.wanted is None:
+            return self._renamed(batch)
+        old_names = {new: old for old, new in self.new_names.items()}
+        require_columns(self.inputs(self.wanted), batch)
+        return {name: batch[old_names.get(name, name)] for name in self.wanted}
+
+    def output_schema(self, schema: Callable[[], Schema]) -> Schema:
+        return self._renamed(schema())
+
+    def _renamed(self, columns: dict[str, Any]) -> dict[str, Any]:
+        require_columns(self.new_names, columns)
+        names = [self.new_names.get(name, name) for name in columns]
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise ValueError(
+                f"after renaming, two of {listed(columns)} would have one name, {twice!r}; "
+                "rename the other too, or leave it out with select_columns()"
+            )
+        return dict(zip(names, columns.values(), strict=True))
+
+    def inputs(self, wanted: frozenset[str]) -> frozenset[str]:
+        old_names = {new: old for old, new in self.new_names.items()}
+        if gone := sorted(wanted & self.new_names.keys() - old_names.keys()):
+            raise NoColumnError(f"the column {gone[0]!r} is now {self.new_names[gone[0]]!r}.")
+        return frozenset(old_names.get(name, name) for name in wanted)
+
+    def touches(self, names: frozenset[str]) -> bool:
+        return not names.isdisjoint([*self.new_names, *self.new_names.values()])
+
+    def narrowed(self, wanted: frozenset[str]) -> "RenameColumns":
+        return RenameColumns(self.new_names, wanted)
 
 
 class ColumnTransform(Transform):

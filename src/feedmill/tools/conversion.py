@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from feedmill import transforms
 from feedmill.core.columns import Batch
 from feedmill.core.dataset import Dataset, with_step
-from feedmill.core.field import Schema, array_dtype, listed, require_columns
+from feedmill.core.field import Schema, array_dtype, listed
 from feedmill.core.roles import image_column, label_column
 from feedmill.core.steps import Draw, Transform
 from feedmill.errors import FormatError, SchemaError, warn
@@ -22,7 +22,7 @@ from feedmill.storage.files import File
 from feedmill.storage.output import one_publication
 from feedmill.storage.remote.urls import redacted
 from feedmill.storage.volumes import volume_of
-from feedmill.tools.subsets import limited
+from feedmill.tools.subsets import limit_rows
 
 BySplit: TypeAlias = Mapping[str | None, Dataset]
 
@@ -42,20 +42,22 @@ class Changes:
     rename: Mapping[str, str] | None = None
 
 
-class Output(NamedTuple):
+class WrittenSplit(NamedTuple):
     split: str | None
     rows: int
     paths: list[str]
 
 
-def changed(splits: BySplit, changes: Changes) -> BySplit:
+def apply_changes(splits: BySplit, changes: Changes) -> BySplit:
     """The splits, cut to the limit, with their images changed and some rows held out."""
     result = {}
     for name, dataset in splits.items():
-        start = dataset if changes.limit is None else limited(dataset, changes.limit)
-        start = with_step(start, _Rename(changes.rename)) if changes.rename else start
+        start = dataset if changes.limit is None else limit_rows(dataset, changes.limit)
+        start = start.rename_columns(changes.rename) if changes.rename else start
         result[name] = _with_images_changed(start, changes)
-    return result if changes.holdout is None else _held_out(result, changes.holdout, changes.seed)
+    return (
+        result if changes.holdout is None else _with_holdout(result, changes.holdout, changes.seed)
+    )
 
 
 def _with_images_changed(dataset: Dataset, changes: Changes) -> Dataset:
@@ -78,19 +80,19 @@ def _with_images_changed(dataset: Dataset, changes: Changes) -> Dataset:
     return dataset
 
 
-def _held_out(splits: BySplit, fraction: float, seed: int) -> BySplit:
+def _with_holdout(splits: BySplit, fraction: float, seed: int) -> BySplit:
     """A part of the training rows becomes `test` or, if that exists, `validation`."""
     meanings = {split_in(name or "train"): name for name in splits}
-    trained = [name for meaning, name in meanings.items() if meaning in ("train", "training")]
-    if not trained and len(splits) > 1:
+    candidates = [name for meaning, name in meanings.items() if meaning in ("train", "training")]
+    if not candidates and len(splits) > 1:
         raise ValueError(f"none of {listed(splits)} is a training split; choose one with --split")
-    source = (trained or list(splits))[0]
-    others = {name: dataset for name, dataset in splits.items() if name != source}
-    taken = {meaning for meaning, name in meanings.items() if name != source}
+    training = (candidates or list(splits))[0]
+    others = {name: dataset for name, dataset in splits.items() if name != training}
+    taken = {meaning for meaning, name in meanings.items() if name != training}
     new = "validation" if taken & {"test", "testing"} else "test"
     if new == "validation" and taken & {"val", "valid", "validation"}:
         raise ValueError(f"the data already has the splits {listed(splits)}; pass --split train")
-    dataset = splits[source]
+    dataset = splits[training]
     label = label_column(dataset.schema)
     field = None if label is None else dataset.schema[label]
     has_classes = field and not field.shape and array_dtype(field).kind not in "fc"
@@ -104,12 +106,12 @@ def write_splits(
     splits: BySplit,
     destination: str,
     entry: Entry,
-    sources: Sequence[File],
+    inputs: Sequence[File],
     write: Callable[..., list[str]],
     /,
     **options: Any,
-) -> list[Output]:
-    """Write each split under its own name, and never over the `sources` that it is read from.
+) -> list[WrittenSplit]:
+    """Write each split under its own name, and never over the `inputs` that it is read from.
 
     `options` are keyword arguments of `write`.
     """
@@ -119,15 +121,15 @@ def write_splits(
     written = []
     with one_publication() as replaced_files:
         for name, dataset in splits.items():
-            split, tally = None if is_one_file else name, _Tally()
-            tallied = with_step(dataset, tally)
-            paths = write(tallied, destination, format=entry.name, split=split, **options)
-            written.append(Output(name, max(tally.ends) or len(dataset), paths))
-        _spare(sources, replaced_files())
+            split, counter = None if is_one_file else name, _RowCounter()
+            counted = with_step(dataset, counter)
+            paths = write(counted, destination, format=entry.name, split=split, **options)
+            written.append(WrittenSplit(name, max(counter.ends) or len(dataset), paths))
+        _refuse_to_replace(inputs, replaced_files())
     return written
 
 
-def warn_of_stale_splits(destination: str, entry: Entry, outputs: Sequence[Output]) -> None:
+def warn_of_stale_splits(destination: str, entry: Entry, outputs: Sequence[WrittenSplit]) -> None:
     """An earlier run may have held out the very rows that this one wrote for training."""
     if not volume_of(destination).is_folder(destination):
         return
@@ -143,33 +145,15 @@ def warn_of_stale_splits(destination: str, entry: Entry, outputs: Sequence[Outpu
         )
 
 
-def _spare(sources: Sequence[File], replaced_files: list[str]) -> None:
+def _refuse_to_replace(inputs: Sequence[File], replaced_files: list[str]) -> None:
     replaced = set(map(os.path.realpath, replaced_files))
-    for file in sources if replaced else ():
+    for file in inputs if replaced else ():
         if os.path.realpath(file.address) in replaced:
             problem = "Is the data being converted, which is never replaced; choose another place"
             raise FileExistsError(errno.EEXIST, problem, file.path)
 
 
-@dataclass(frozen=True)
-class _Rename(Transform):
-    names: Mapping[str, str]
-
-    def apply(self, batch: Batch, draw: Draw) -> Batch:
-        return {self.names.get(name, name): column for name, column in batch.items()}
-
-    def output_schema(self, schema: Callable[[], Schema]) -> Schema:
-        require_columns(self.names, schema())
-        renamed = {self.names.get(name, name): field for name, field in schema().items()}
-        if len(renamed) < len(schema()):
-            raise ValueError(f"after renaming, two of {listed(schema())} would have one name")
-        return renamed
-
-    def touches(self, names: frozenset[str]) -> bool:
-        return not names.isdisjoint([*self.names, *self.names.values()])
-
-
-class _Tally(Transform):
+class _RowCounter(Transform):
     """Notes how many rows pass, since counting a stream afterwards would read it again."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from feedmill.core.plan import Plan, auto_batch_size
 from feedmill.core.ragged import Ragged
 from feedmill.storage.progress import printable
 
-SHORT = 60
+DEFAULT_WIDTH = 60
 
 
 def first_rows(plan: Plan, count: int) -> Generator[dict[str, Any]]:
@@ -30,27 +30,27 @@ def first_rows(plan: Plan, count: int) -> Generator[dict[str, Any]]:
         yield from itertools.islice(rows, count)
 
 
-def cell_text(value: Any, field: Field, room: int | None = SHORT) -> str:
+def cell_text(value: Any, field: Field, max_width: int | None = DEFAULT_WIDTH) -> str:
     """A value as `short_text` gives it, and after a label its class name."""
-    text, classes = short_text(value, room), field.classes or ()
+    text, classes = short_text(value, max_width), field.classes or ()
     if isinstance(value, np.integer) and 0 <= value < len(classes) and classes[value] != text:
-        return f"{text} ({_cut(printable(classes[value]), room)})"
+        return f"{text} ({_truncate(printable(classes[value]), max_width)})"
     return text
 
 
-def short_text(value: Any, room: int | None = SHORT) -> str:
-    """One printable line, of about `room` letters at most. With None, nothing is left out."""
+def short_text(value: Any, max_width: int | None = DEFAULT_WIDTH) -> str:
+    """One printable line, of about `max_width` letters at most. With None, nothing is left out."""
     if isinstance(value, str):
-        return _cut(repr(str(value[:room])), room)
+        return _truncate(repr(str(value[:max_width])), max_width)
     if isinstance(value, bytes):
-        return _bytes_text(value, room)
+        return _bytes_text(value, max_width)
     if not isinstance(value, np.ndarray | Ragged):
         return str(value)
-    if room is None:
+    if max_width is None:
         return f"[{', '.join(short_text(item, None) for item in value)}]"
-    if isinstance(value, np.ndarray) and value.dtype != object and value.size > room:
+    if isinstance(value, np.ndarray) and value.dtype != object and value.size > max_width:
         return f"<{value.dtype} {shape_text(value.shape)}, {value.min()!s} to {value.max()!s}>"
-    return _list_text(value, room)
+    return _list_text(value, max_width)
 
 
 def shape_text(shape: Sequence[int | None]) -> str:
@@ -58,24 +58,28 @@ def shape_text(shape: Sequence[int | None]) -> str:
     return "x".join("?" if side is None else str(side) for side in shape)
 
 
-def _cut(text: str, room: int | None) -> str:
-    return text if room is None or len(text) <= room else text[: max(1, room - 3)] + "..."
+def _truncate(text: str, max_width: int | None) -> str:
+    return (
+        text
+        if max_width is None or len(text) <= max_width
+        else text[: max(1, max_width - 3)] + "..."
+    )
 
 
-def _bytes_text(value: bytes, room: int | None) -> str:
-    if room is None or len(repr(value[:room])) <= room:
+def _bytes_text(value: bytes, max_width: int | None) -> str:
+    if max_width is None or len(repr(value[:max_width])) <= max_width:
         return repr(value)
     if encoding := images.encoding_of(value):
         return f"<{encoding.upper()}, {len(value):,} bytes>"
     size = f" ({len(value):,} bytes)"
-    return _cut(repr(value[:room]), max(8, room - len(size))) + size
+    return _truncate(repr(value[:max_width]), max(8, max_width - len(size))) + size
 
 
-def _list_text(values: Any, room: int) -> str:
+def _list_text(values: Any, max_width: int) -> str:
     items: list[str] = []
     for value in values:
-        item = short_text(value, max(8, room - 2))
-        if items and len(", ".join([*items, item])) > room - 2:
+        item = short_text(value, max(8, max_width - 2))
+        if items and len(", ".join([*items, item])) > max_width - 2:
             return f"[{', '.join(items)}, ...] ({len(values):,})"
         items.append(item)
     return f"[{', '.join(items)}]"

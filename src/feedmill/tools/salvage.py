@@ -20,16 +20,16 @@ from feedmill.storage.unpacked import seekable
 
 
 def salvage(
-    source: Paths, destination: PathArgument, *, split: str | None = None, overwrite: bool = False
+    damaged: Paths, destination: PathArgument, *, split: str | None = None, overwrite: bool = False
 ) -> Report:
     """Write every intact record to one file. The report counts them, and lists what was lost."""
-    place, _, splits = discover(source, "tfrecord")
+    place, _, splits = discover(damaged, "tfrecord")
     chosen, path = choose_split(split, splits, place.path), as_output(destination)
     compression = chosen_compression(None, path)
     check_compression(compression)
-    sources = {os.path.realpath(file.address) for file in splits[chosen]}
+    inputs = {os.path.realpath(file.address) for file in splits[chosen]}
     with output_set(path, overwrite) as output, Sink(output.draft(path), compression) as sink:
-        if sources & set(map(os.path.realpath, output.earlier)):
+        if inputs & set(map(os.path.realpath, output.earlier)):
             raise ValueError(f"{path} would replace the damaged data itself; choose another name")
 
         def copy(shard: Shard, damage: Damage) -> None:

@@ -16,7 +16,7 @@ from feedmill.core.source import Chunk, Source, digest, part_of
 from feedmill.kernels.codes import Ints
 
 
-class _Start(Source):
+class _FirstRows(Source):
     """The first rows of a source that has at least so many."""
 
     def __init__(self, source: Source, rows: int) -> None:
@@ -48,7 +48,7 @@ class _Start(Source):
         return self._source.stored_row_size()
 
 
-def limited(dataset: Dataset, most: int) -> Dataset:
+def limit_rows(dataset: Dataset, most: int) -> Dataset:
     """The first `most` rows, or all if there are fewer."""
     source = plan_of(dataset).source
     rows = source.known_length()
@@ -57,7 +57,7 @@ def limited(dataset: Dataset, most: int) -> Dataset:
         with contextlib.closing(source.scan(0, list(source.schema)[:1])) as chunks:
             while rows < most and (chunk := next(chunks, None)):
                 rows += chunk.rows
-    return with_source(dataset, _Start(source, min(rows, most)))
+    return with_source(dataset, _FirstRows(source, min(rows, most)))
 
 
 def rows_of_class(dataset: Dataset, wanted: str, most: int, column: str | None = None) -> Dataset:
@@ -83,7 +83,7 @@ def rows_of_class(dataset: Dataset, wanted: str, most: int, column: str | None =
             first += len(values)
     if not rows:
         raise ValueError(f"no row has the class {wanted!r} in column {column!r}")
-    return limited(dataset, first).select(rows[:most])
+    return limit_rows(dataset, first).select(rows[:most])
 
 
 def _label_of(wanted: str, field: Field) -> Any:

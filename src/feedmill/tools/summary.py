@@ -25,21 +25,21 @@ EXACT_ROWS = 5_000_000
 SAMPLE_BYTES = 32 << 20
 SAMPLE_ROWS = 100_000
 _MOST_CLASSES = 30_000  # A column with more values than this holds no labels.
-_FILES_ASKED = 16
+_FILES_SAMPLED = 16
 _PROBE_BYTES, _PROBE_ROWS = 4 << 20, 5000
 _FRAMING_BYTES = 16
-_DESCRIPTION = ("dtype", "shape", "encoding", "classes")
+_FIELD_KEYS = ("dtype", "shape", "encoding", "classes")
 # Here a column cannot be read without the others, and rows are found by passing over them.
 _ROW_WISE = ("tfrecord", "csv")
 
 
 def compression_in(files: Sequence[File]) -> str | None:
     """The compression of some files spread over the list; "mixed" where they differ."""
-    kinds = {compression_of(file) for file in files[:: len(files) // _FILES_ASKED + 1]}
+    kinds = {compression_of(file) for file in files[:: len(files) // _FILES_SAMPLED + 1]}
     return "mixed" if len(kinds) > 1 else next(iter(kinds), None)
 
 
-def _extent(files: Sequence[File], format: str) -> tuple[int, float]:
+def _estimate_sizes(files: Sequence[File], format: str) -> tuple[int, float]:
     """About how many unpacked bytes there are, and to a row, by the start of the largest file."""
     size, largest = sum(file.size for file in files), max(files, key=lambda file: file.size)
     if compression_of(largest) is None:
@@ -63,16 +63,16 @@ def summarise(dataset: Dataset, files: Sequence[File], format: str) -> dict[str,
     """The figures of one split. `sampled_rows` says how many rows gave them, unless all did."""
     source, schema = plan_of(dataset).source, dataset.schema
     label = label_column(schema)
-    tallies = {
-        name: _Tally(field, name == label)
+    columns = {
+        name: _ColumnSummary(field, name == label)
         for name, field in schema.items()
-        if _Tally.has_figures(field, name == label)
+        if _ColumnSummary.has_figures(field, name == label)
     }
     stored = Dataset(source)  # With no steps, so that no image is decoded.
     most, estimate = sys.maxsize, None
     if format in _ROW_WISE:
         records = source.known_length()
-        size, row_size = _extent(files, format)
+        size, row_size = _estimate_sizes(files, format)
         if size > EXACT_BYTES:
             most = max(1, min(SAMPLE_ROWS, int(SAMPLE_BYTES / row_size)))
             estimate = round(size / row_size)
@@ -81,12 +81,12 @@ def summarise(dataset: Dataset, files: Sequence[File], format: str) -> dict[str,
         if not source.prefers_scan:
             stored = stored.select(np.linspace(0, records - 1, most).astype(np.int64))
     seen = 0
-    if tallies:
-        with contextlib.closing(_batches(stored.select_columns(tallies), most)) as batches:
+    if columns:
+        with contextlib.closing(_batches(stored.select_columns(columns), most)) as batches:
             for batch in batches:
                 seen += row_count(batch)
-                for name, tally in tallies.items():
-                    tally.add(batch[name])
+                for name, summary in columns.items():
+                    summary.add(batch[name])
     elif records is None and estimate is None:
         with contextlib.closing(source.scan(0, list(schema)[:1])) as chunks:
             seen = sum(chunk.rows for chunk in chunks)
@@ -96,11 +96,11 @@ def summarise(dataset: Dataset, files: Sequence[File], format: str) -> dict[str,
     return {
         "records": records,
         "records_estimated": is_estimate,
-        "sampled_rows": seen if tallies and (is_estimate or seen < records) else None,
+        "sampled_rows": seen if columns and (is_estimate or seen < records) else None,
         "files": len(files),
         "compression": compression_in(files),
         "columns": {
-            name: _described(field) | (tallies[name].figures() if name in tallies else {})
+            name: _describe_field(field) | (columns[name].figures() if name in columns else {})
             for name, field in schema.items()
         },
     }
@@ -120,7 +120,7 @@ def total_of(summaries: Mapping[str | None, dict[str, Any]]) -> dict[str, Any]:
         "files": sum(part["files"] for part in parts),
         "compression": compressions.pop() if len(compressions) == 1 else "mixed",
         "columns": {
-            name: {key: column[key] for key in _DESCRIPTION if key in column}
+            name: {key: column[key] for key in _FIELD_KEYS if key in column}
             for name, column in columns.items()
         },
         **named,
@@ -134,13 +134,13 @@ def _batches(dataset: Dataset, most: int) -> Generator[Batch]:
             yield batch
 
 
-def _described(field: Field) -> dict[str, Any]:
+def _describe_field(field: Field) -> dict[str, Any]:
     optional = {"encoding": field.encoding, "classes": field.classes and list(field.classes)}
     known = {key: value for key, value in optional.items() if value}
     return {"dtype": dtype_name(field), "shape": list(field.shape), **known, "missing": 0}
 
 
-class _Tally:
+class _ColumnSummary:
     """One column's missing values (empty rows, or NaN), its rows' lengths, and its labels."""
 
     def __init__(self, field: Field, is_label: bool) -> None:

@@ -33,7 +33,7 @@ def verify(
 
 
 def _verify(path: Paths, format: str | None, options: dict[str, Any]) -> Report:
-    tally = _Tally()
+    findings = _Findings()
     try:
         place, entry, splits = discover(path, format)
     except FormatError as error:
@@ -41,31 +41,31 @@ def _verify(path: Paths, format: str | None, options: dict[str, Any]) -> Report:
     check_options(entry.module.read, options, entry.name)
     for split, files in splits.items():
         request = Request(place, splits, split, {}, None, "raise")
-        before = len(tally.problems)
+        before = len(findings.problems)
         # A format that can go on past damage checks its own structure first.
         if check := getattr(entry.module, "check", None):
             report = check(request)
             if not report.ok:
-                tally.records += report.records
-                tally.problems += report.problems
+                findings.records += report.records
+                findings.problems += report.problems
                 continue
-        with tally.noting(files[0].path if len(files) == 1 else place.path):
+        with findings.catching(files[0].path if len(files) == 1 else place.path):
             plan = plan_of(dataset_of(entry.module.read(request, **options)))
             for rows, errors in read_every_row(plan, f"Verifying {place.path}"):
-                tally.records += rows - len(errors)
-                tally.problems += [_as_problem(error, place.path) for error in errors.values()]
-        if len(tally.problems) == before:
-            _check_sidecars(files, entry.name, tally)
-    return Report(tally.records, list({str(p): p for p in tally.problems}.values()))
+                findings.records += rows - len(errors)
+                findings.problems += [_as_problem(error, place.path) for error in errors.values()]
+        if len(findings.problems) == before:
+            _check_sidecars(files, entry.name, findings)
+    return Report(findings.records, list({str(p): p for p in findings.problems}.values()))
 
 
 @dataclass
-class _Tally:
+class _Findings:
     records: int = 0
     problems: list[FormatError] = field(default_factory=list)
 
     @contextlib.contextmanager
-    def noting(self, path: str) -> Iterator[None]:
+    def catching(self, path: str) -> Iterator[None]:
         try:
             yield
         except FeedmillError as error:
@@ -76,7 +76,7 @@ def _as_problem(error: FeedmillError, path: str) -> FormatError:
     return error if isinstance(error, FormatError) else FormatError(str(error), path)
 
 
-def _check_sidecars(files: list[File], format: str, tally: _Tally) -> None:
+def _check_sidecars(files: list[File], format: str, findings: _Findings) -> None:
     """Compare whole-file checksums, the only ones that most formats have."""
     folders: dict[str, list[File]] = {}
     for file in files:
@@ -87,7 +87,7 @@ def _check_sidecars(files: list[File], format: str, tally: _Tally) -> None:
         by_name = [] if members[0].is_local else filter(None, map(members[0].sibling, names))
         for neighbour in dict.fromkeys([*members[0].siblings(), *by_name]):
             if neighbour.name.endswith(SIDECAR_SUFFIX):
-                with tally.noting(neighbour.path):
+                with findings.catching(neighbour.path):
                     listed = listed_sizes(neighbour)
                     own = [file for file in members if file.name in listed]
                     set_name = neighbour.name.removesuffix(SIDECAR_SUFFIX)

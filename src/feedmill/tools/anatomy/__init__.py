@@ -10,7 +10,7 @@ from feedmill.storage.compression import peek
 from feedmill.storage.diagnosis import recognise
 from feedmill.storage.files import File
 from feedmill.tools.anatomy import arrays, records
-from feedmill.tools.anatomy.cursor import Cursor, EndOfBytesError, Part
+from feedmill.tools.anatomy.cursor import Cursor, EndOfBytesError, Span
 
 _HEAD_BYTES = 16 << 20  # Room for a whole first record, unless it is a very large one.
 _PLAIN_LINES, _PLAIN_WIDTH = 8, 16
@@ -25,7 +25,7 @@ _EXPLAINERS = {
 class Anatomy(NamedTuple):
     path: str
     compression: str | None  # With compression, offsets count unpacked bytes.
-    parts: list[Part]
+    parts: list[Span]
     remark: str | None
 
     def as_json(self) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def explain(file: File, format: str | None) -> Anatomy:
     if not cursor.parts:
         words = recognise(head[:512])
         remark = words and f"The file is {words}."
-        while cursor.left and len(cursor.parts) < _PLAIN_LINES:
-            line = cursor.take(min(cursor.left, _PLAIN_WIDTH))
-            cursor.means("".join(chr(byte) if 32 <= byte < 127 else "." for byte in line))
+        while cursor.remaining and len(cursor.parts) < _PLAIN_LINES:
+            line = cursor.take(min(cursor.remaining, _PLAIN_WIDTH))
+            cursor.annotate("".join(chr(byte) if 32 <= byte < 127 else "." for byte in line))
     return Anatomy(file.path, compression, cursor.parts, remark)

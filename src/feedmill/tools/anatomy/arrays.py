@@ -27,25 +27,25 @@ def _numbers(data: bytes, dtype: str = "u1") -> str:
 
 
 def idx(cursor: Cursor) -> None:
-    if cursor.left < 4 or cursor.data[:2] != b"\0\0" or cursor.data[2] not in _IDX_TYPES:
+    if cursor.remaining < 4 or cursor.data[:2] != b"\0\0" or cursor.data[2] not in _IDX_TYPES:
         return
     *_, code, rank = cursor.take(4)
     dtype, kind = _IDX_TYPES[code]
     dimensions = _DIMENSIONS.get(rank, f"{rank} dimensions")
-    cursor.means(f"magic number: two zeros, {code:02x} for {kind}, {rank:02x} for {dimensions}")
+    cursor.annotate(f"magic number: two zeros, {code:02x} for {kind}, {rank:02x} for {dimensions}")
     shape = []
     for axis in range(rank):
         shape.append(int.from_bytes(cursor.take(4), "big"))
         noun = _IMAGE_AXES[axis] if axis == 0 or rank in (3, 4) else f"values along axis {axis}"
-        cursor.means(f"{shape[-1]:,} {noun}, as a big-endian 32-bit number")
+        cursor.annotate(f"{shape[-1]:,} {noun}, as a big-endian 32-bit number")
     start, width = cursor.offset, np.dtype(dtype).itemsize
-    count = min(_VALUES, math.prod(shape), max(1, cursor.left // width))
+    count = min(_VALUES, math.prod(shape), max(1, cursor.remaining // width))
     values = _numbers(cursor.take(count * width), dtype)
-    cursor.means(f"the data starts at offset {start}: {values}")
+    cursor.annotate(f"the data starts at offset {start}: {values}")
     item_end = start + math.prod(shape[1:]) * width
     if count and item_end > cursor.offset:
         cursor.take(item_end - cursor.offset)
-        cursor.means(
+        cursor.annotate(
             f"the rest of the first item: {shape_text(shape[1:])} values in all, row by row; "
             f"the next would start at offset {item_end}"
         )
@@ -62,22 +62,22 @@ def cifar(cursor: Cursor) -> None:
     has_two = is_named_so if fits_one == fits_two else fits_two
     for record in range(2):
         for label in ("coarse label", "fine label") if has_two else ("label",):
-            cursor.means(f"record {record}: the {label} is {cursor.take(1)[0]}")
+            cursor.annotate(f"record {record}: the {label} is {cursor.take(1)[0]}")
         for colour in ("red", "green", "blue"):
             values = _numbers(cursor.take(_PLANE_BYTES))
-            cursor.means(f"the {colour} plane, 32 rows of 32 bytes: {values} ...", depth=1)
+            cursor.annotate(f"the {colour} plane, 32 rows of 32 bytes: {values} ...", depth=1)
 
 
 def npy(cursor: Cursor) -> None:
     if not cursor.data.startswith(b"\x93NUMPY"):
         return
     cursor.take(6)
-    cursor.means("magic number: 93, then NUMPY")
+    cursor.annotate("magic number: 93, then NUMPY")
     major, minor = cursor.take(2)
-    cursor.means(f"version {major}.{minor}")
+    cursor.annotate(f"version {major}.{minor}")
     size = int.from_bytes(cursor.take(2 if major == 1 else 4), "little")
-    cursor.means(f"the header has {size:,} bytes, as a little-endian number")
-    cursor.means(f"header: {cursor.take(size).decode(errors='replace').strip()[:200]}")
+    cursor.annotate(f"the header has {size:,} bytes, as a little-endian number")
+    cursor.annotate(f"header: {cursor.take(size).decode(errors='replace').strip()[:200]}")
     start = cursor.offset
-    cursor.take(min(_VALUES, cursor.left))
-    cursor.means(f"the data starts at offset {start}")
+    cursor.take(min(_VALUES, cursor.remaining))
+    cursor.annotate(f"the data starts at offset {start}")

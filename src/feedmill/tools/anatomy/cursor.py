@@ -7,7 +7,7 @@ from feedmill.storage.files import File
 _SHOWN_BYTES = 16
 
 
-class Part(NamedTuple):
+class Span(NamedTuple):
     offset: int
     size: int
     start: bytes  # The first of its bytes.
@@ -23,23 +23,23 @@ class Cursor:
     def __init__(self, data: bytes, file: File) -> None:
         self.data = data
         self.file = file
-        self.parts: list[Part] = []
+        self.parts: list[Span] = []
         self.offset = 0
-        self._explained = 0
+        self._annotated = 0
 
     @property
-    def left(self) -> int:
+    def remaining(self) -> int:
         return len(self.data) - self.offset
 
     def take(self, size: int) -> bytes:
-        if size > self.left:
+        if size > self.remaining:
             raise EndOfBytesError
         self.offset += size
         return self.data[self.offset - size : self.offset]
 
-    def means(self, meaning: str, depth: int = 0) -> None:
+    def annotate(self, meaning: str, depth: int = 0) -> None:
         """Explain what has been taken since the last explanation."""
-        first, size = self._explained, self.offset - self._explained
+        first, size = self._annotated, self.offset - self._annotated
         start = self.data[first : first + min(size, _SHOWN_BYTES)]
-        self.parts.append(Part(first, size, start, meaning, depth))
-        self._explained = self.offset
+        self.parts.append(Span(first, size, start, meaning, depth))
+        self._annotated = self.offset

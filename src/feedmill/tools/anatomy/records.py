@@ -44,20 +44,20 @@ def _checksum(cursor: Cursor, data: bytes, name: str) -> bool:
     expected = _masked_crc(data)
     is_right = cursor.take(4) == expected
     verdict = "correct" if is_right else f"WRONG, it should be {expected.hex(' ')}"
-    cursor.means(f"masked CRC-32C of the {name}: {verdict}")
+    cursor.annotate(f"masked CRC-32C of the {name}: {verdict}")
     return is_right
 
 
 def tfrecord(cursor: Cursor) -> None:
     length = int.from_bytes(stored := cursor.take(8), "little")
-    cursor.means(f"record 0: its length is {length:,} bytes, as a little-endian 64-bit number")
+    cursor.annotate(f"record 0: its length is {length:,} bytes, as a little-endian 64-bit number")
     if not _checksum(cursor, stored, "length"):
         return
     inside = Cursor(cursor.data, cursor.file)
     inside.take(cursor.offset)
-    inside.means("the framing")
+    inside.annotate("the framing")
     payload = cursor.take(length)
-    cursor.means("the payload, which is not an Example")
+    cursor.annotate("the payload, which is not an Example")
     try:
         _message(inside, "Example", cursor.offset, depth=1)
         cursor.parts[-1:] = inside.parts[1:]
@@ -65,7 +65,7 @@ def tfrecord(cursor: Cursor) -> None:
         pass
     _checksum(cursor, payload, "payload")
     length = int.from_bytes(cursor.take(8), "little")
-    cursor.means(f"record 1: its length is {length:,} bytes, and so on")
+    cursor.annotate(f"record 1: its length is {length:,} bytes, and so on")
 
 
 def _varint(cursor: Cursor) -> int:
@@ -90,14 +90,16 @@ def _message(cursor: Cursor, message: str, end: int, depth: int) -> None:
         size = _varint(cursor) if wire_type == _DELIMITED else _size_of(cursor, wire_type)
         if cursor.offset + size > end:
             raise _NotAnExampleError
-        cursor.means(f"{message}.{name}: field {number}, {size:,} byte{'s' * (size != 1)}", depth)
+        cursor.annotate(
+            f"{message}.{name}: field {number}, {size:,} byte{'s' * (size != 1)}", depth
+        )
         if kind in _MESSAGES:
             _message(cursor, kind, cursor.offset + size, depth + 1)
         elif size:
-            cursor.means(_value(cursor, kind, size), depth + 1)
+            cursor.annotate(_value(cursor, kind, size), depth + 1)
     if cursor.offset < end:
         cursor.take(end - cursor.offset)
-        cursor.means(f"more fields of this {message}", depth)
+        cursor.annotate(f"more fields of this {message}", depth)
 
 
 def _size_of(cursor: Cursor, wire_type: int) -> int:
@@ -124,5 +126,5 @@ def _value(cursor: Cursor, kind: str, size: int) -> str:
 
 
 def _varints(cursor: Cursor) -> Iterator[int]:
-    while cursor.left:
+    while cursor.remaining:
         yield _varint(cursor)
