@@ -87,7 +87,7 @@ class Input(ABC):
         """The lines that load a split."""
         return [
             "import feedmill as fm",
-            f"dataset = {self._call(split)}",
+            f"dataset = {self._open_expression(split)}",
             "batch = next(iter(fm.Loader(dataset, batch_size=32)))",
         ]
 
