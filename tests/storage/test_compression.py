@@ -107,8 +107,12 @@ def test_other_libraries_unpack_what_is_packed(name):
 def test_choosing_a_compression():
     assert chosen_compression(None, "a.tfrecord.GZ") == chosen_compression("GZIP") == "gzip"
     assert chosen_compression("none", "a.gz") is chosen_compression(None, "a") is None
-    with pytest.raises(ValueError, match="gzip, zlib, xz, bzip2 or none"):
-        chosen_compression("zstd")
+    with pytest.raises(ValueError, match="gzip, zlib, xz, bzip2, zstd or none"):
+        chosen_compression("lz4")
+    assert chosen_compression(None, "a.csv.zst") == chosen_compression(None, "a.zstd") == "zstd"
+    for name in ("a.csv.lz4", "a.tfrecord.snappy"):
+        with pytest.raises(ValueError, match="does not write"):
+            chosen_compression(None, name)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import re
 import zlib
 from collections.abc import Generator
@@ -10,21 +11,74 @@ from typing import Any, BinaryIO, cast
 from feedmill import limits
 from feedmill.errors import FormatError
 from feedmill.kernels.codes import view
+from feedmill.storage import decompressors, zstd
 from feedmill.storage.bombs import check_unpacked
+from feedmill.storage.decompressors import StreamError, Unpacked
 from feedmill.storage.files import File, UnskippableError
 
-SUFFIXES = {"gzip": ".gz", "zlib": ".zlib", "xz": ".xz", "bzip2": ".bz2"}
-_ALIASES = {"gz": "gzip", "bz2": "bzip2", "zz": "zlib"}
-_WINDOW_BITS = {"gzip": 31, "zlib": 15}
+# Those that are written. Hadoop's "snappy" is only read.
+SUFFIXES = {"gzip": ".gz", "zlib": ".zlib", "xz": ".xz", "bzip2": ".bz2", "zstd": ".zst"}
+_WRITTEN_BY_SUFFIX = {suffix: name for name, suffix in SUFFIXES.items()} | {".zstd": "zstd"}
+_READ_SUFFIXES = {*_WRITTEN_BY_SUFFIX, ".snappy", ".deflate"}
+_ALIASES = {"gz": "gzip", "bz2": "bzip2", "zz": "zlib", "zst": "zstd", "zstandard": "zstd"}
+_UNREADABLE_SIGNATURES = {
+    (b"\x04\x22\x4d\x18", b"\x02\x21\x4c\x18"): "LZ4",
+    (b"\xff\x06\0\0sNaPpY", b"\x82SNAPPY\0"): "Snappy's own framing",
+    (b"\x89LZO\0",): "LZO",
+    (b"LZIP\x01",): "lzip",
+}
+# These have no signature, or one that a TFRecord may begin with, so only a name tells them.
+_UNREADABLE_SUFFIXES = {
+    ".br": "Brotli",
+    ".lz4": "LZ4",
+    ".lzma": "legacy LZMA",
+    ".lzo_deflate": "LZO",
+    ".Z": "Unix compress",
+}
 _LOOKS_LIKE_TEXT = re.compile(rb"x\^[\t\r\n -~]*")  # "x^" is also a zlib header.
-_INPUT_BYTES = 1 << 16
-_OUTPUT_BYTES = 1 << 19
-_SUSPECT_BYTES = _OUTPUT_BYTES  # More than a peek takes.
-_XZ_MEMORY = 1 << 28  # The highest preset needs 65 MB; a header may ask for 4 GB.
+_SIGNATURE_BYTES = 16
+_SUSPECT_BYTES = decompressors.OUTPUT_BYTES  # More than a peek takes.
+
+
+class CutShortError(FormatError):
+    """The file ends early, and nothing speaks against the bytes that it has."""
+
+
+class UnreadableCompressionError(UnskippableError):
+    """The file may well be sound, but is compressed in a way that feedmill cannot unpack."""
+
+
+def unreadable_compression(head: bytes, name: str = "") -> str | None:
+    """The name of a compression that a file has and feedmill cannot read."""
+    if feature := zstd.unreadable_feature(head):
+        return f"Zstandard and {feature}"
+    for signatures, compression in _UNREADABLE_SIGNATURES.items():
+        if head.startswith(signatures):
+            return compression
+    suffix = os.path.splitext(name)[1]
+    return _UNREADABLE_SUFFIXES.get(suffix) if head and not compression_of(head) else None
+
+
+def _require_readable(file: File, compression: str | None) -> None:
+    if compression not in (None, "snappy", *SUFFIXES):
+        raise UnreadableCompressionError(
+            f"it is compressed with {compression}, which feedmill cannot read. Unpack it, or "
+            f"compress it with one of {', '.join(SUFFIXES)}.",
+            file.path,
+        )
+
+
+def refuse_unreadable_suffix(file: File) -> None:
+    """For a file that the user chose, whose content alone would not say what it is."""
+    if os.path.splitext(file.name)[1] in _UNREADABLE_SUFFIXES:
+        _require_readable(file, peek(file)[0])
 
 
 def compression_of(head: bytes) -> str | None:
-    """The compression that a file's first ten bytes announce."""
+    """The readable compression that a file's first ten bytes announce."""
+    # pzstd begins with a frame that is to be skipped.
+    if head.startswith(zstd.MAGIC) or (head[1:4] == b"\x2a\x4d\x18" and head[0] >> 4 == 5):
+        return "zstd"
     if head.startswith(b"\x1f\x8b\x08"):
         return "gzip"
     if head.startswith(b"\xfd7zXZ\0"):
@@ -43,7 +97,7 @@ def compression_of(head: bytes) -> str | None:
 def chosen_compression(requested: str | None, path: str = "") -> str | None:
     """A `compression=` argument in its usual spelling. None leaves the choice to the suffix."""
     if requested is None:
-        return next((name for name, end in SUFFIXES.items() if path.lower().endswith(end)), None)
+        return _suffix_compression(path)
     name = _ALIASES.get(str(requested).lower(), str(requested).lower())
     if name in ("", "none"):
         return None
@@ -52,94 +106,47 @@ def chosen_compression(requested: str | None, path: str = "") -> str | None:
     return name
 
 
+def _suffix_compression(path: str) -> str | None:
+    suffix = os.path.splitext(path)[1]
+    if suffix in (*_UNREADABLE_SUFFIXES, *(_READ_SUFFIXES - _WRITTEN_BY_SUFFIX.keys())):
+        raise ValueError(
+            f"feedmill does not write {suffix} files; end the name in one of "
+            f"{', '.join(SUFFIXES.values())}"
+        )
+    return _WRITTEN_BY_SUFFIX.get(suffix.lower())
+
+
 def without_suffix(name: str) -> str:
     """A file name less its compression suffixes."""
     stem, _, suffix = name.rpartition(".")
-    packed = stem and f".{suffix.lower()}" in SUFFIXES.values()
+    packed = stem and f".{suffix.lower()}" in _READ_SUFFIXES
     return without_suffix(stem) if packed else name
 
 
 def compressor(compression: str) -> Any:
     """An object with `compress` and `flush`. Not isal's, whose output varies with the CPU."""
-    if compression in _WINDOW_BITS:
-        return zlib.compressobj(wbits=_WINDOW_BITS[compression])
+    if compression in decompressors.WINDOW_BITS:
+        return zlib.compressobj(wbits=decompressors.WINDOW_BITS[compression])
+    if compression == "zstd":
+        return zstd.Compressor()
     import bz2
     import lzma
 
     return lzma.LZMACompressor() if compression == "xz" else bz2.BZ2Compressor()
 
 
-def _decompressor(compression: str, fast: bool) -> tuple[Any, type[Exception]]:
-    if compression == "xz":
-        import lzma
-
-        return lzma.LZMADecompressor(memlimit=_XZ_MEMORY), lzma.LZMAError
-    if compression == "bzip2":
-        import bz2
-
-        return bz2.BZ2Decompressor(), OSError
-    library: Any = zlib
-    if fast:
-        with contextlib.suppress(ImportError):
-            from isal import isal_zlib
-
-            library = isal_zlib
-    return library.decompressobj(_WINDOW_BITS[compression]), library.error
+def _unpack(file: File, compression: str, careful_from: int | None) -> Generator[Unpacked]:
+    if compression == "zstd":
+        return zstd.unpack(file, careful_from)
+    if compression == "snappy":
+        return decompressors.unpack_hadoop_snappy(file)
+    return decompressors.unpack_members(file, compression, careful_from)
 
 
-class CutShortError(FormatError):
-    """The file ends early, and nothing speaks against the bytes that it has."""
-
-
-class _DamageError(Exception):
-    """Carries a reason, and the offset of the input that the decompressor refused, if any."""
-
-
-def _stored_pieces(file: File, bytewise_from: int | None) -> Generator[tuple[int, bytes]]:
-    offset = 0
-    with file.stream() as stream:
-        # Reads grow: a peek needs little, and a long pass should not pay for many calls.
-        while data := stream.read(_INPUT_BYTES * (4 if offset >= 16 * _INPUT_BYTES else 1)):
-            step = len(data) if bytewise_from is None or offset < bytewise_from else 1
-            for at in range(0, len(data), step):
-                yield offset, data[at : at + step]
-            offset += len(data)
-
-
-def _inflate(
-    file: File, compression: str, bytewise_from: int | None
-) -> Generator[tuple[bytes, int]]:
-    """The content of every member of the file, with the number of stored bytes used so far.
-
-    Zero bytes between or after members are padding.
-    """
-    member: Any = None
-    fed = 0
-    for offset, data in _stored_pieces(file, bytewise_from):
-        fed += len(data)
-        while member or (data := data.lstrip(b"\0")):
-            if member is None:
-                member, failure = _decompressor(compression, fast=bytewise_from is None)
-            try:
-                piece = member.decompress(data, _OUTPUT_BYTES)
-            except failure as error:
-                raise _DamageError(f"is damaged ({error})", offset) from None
-            data = getattr(member, "unconsumed_tail", b"")
-            yield piece, fed - len(member.unused_data if member.eof else data)
-            if member.eof:
-                member, data = None, member.unused_data
-            elif not piece and not data:
-                break
-    if member:
-        raise _DamageError(
-            f"is cut short: its {file.size:,} bytes stop before its trailer ends", None
-        )
-
-
-def _guarded(file: File, compression: str, bytewise_from: int | None) -> Generator[bytes]:
+def _unless_bomb(file: File, compression: str, careful_from: int | None) -> Generator[bytes]:
     """The content, unless it is a compression bomb."""
     size, has_looked_ahead = 0, False
-    for piece, used in _inflate(file, compression, bytewise_from):
+    for piece, used in _unpack(file, compression, careful_from):
         size += len(piece)
         _check_so_far(size, used, file)
         # Parsing all that the limit allows could take minutes, and unpacking it takes a moment.
@@ -151,8 +158,8 @@ def _guarded(file: File, compression: str, bytewise_from: int | None) -> Generat
 
 def _look_ahead(file: File, compression: str) -> None:
     size = 0
-    with contextlib.suppress(_DamageError):  # It is raised in its turn.
-        for piece, used in _inflate(file, compression, None):
+    with contextlib.suppress(StreamError):  # It is raised in its turn.
+        for piece, used in _unpack(file, compression, None):
             size += len(piece)
             if size > limits.TRUSTED_BYTES:
                 return _check_so_far(size, used, file)
@@ -166,27 +173,30 @@ def _check_so_far(size: int, used: int, file: File) -> None:
 
 def _pieces(file: File, compression: str) -> Generator[bytes]:
     """The unpacked content. An error comes only after all that can be read before it."""
-    given, bytewise_from = 0, None
+    given, careful_from = 0, None
     while True:
         seen = 0
         try:
-            for piece in _guarded(file, compression, bytewise_from):
+            for piece in _unless_bomb(file, compression, careful_from):
                 seen += len(piece)
                 if seen > given:
                     yield piece[given - seen :]
                     given = seen
             return
-        except _DamageError as damage:
-            reason, refused_at = damage.args
-        if refused_at is None or bytewise_from is not None:
-            raise (CutShortError if refused_at is None else FormatError)(
-                f"the {compression} stream {reason}, after {given:,} unpacked bytes. "
-                "Download or copy the file again.",
-                file.path,
-                offset=given,
-            )
-        # A decompressor drops the output of the call that fails, so creep up on the damage.
-        bytewise_from = refused_at
+        except StreamError as error:
+            damage, failed_at = error.damage, error.careful_from
+        if failed_at is None or careful_from is not None:
+            break
+        careful_from = failed_at
+    reason = f"is damaged ({damage})"
+    if damage is None:
+        reason = f"is cut short: its {file.size:,} bytes stop before its trailer ends"
+    raise (CutShortError if damage is None else FormatError)(
+        f"the {compression} stream {reason}, after {given:,} unpacked bytes. "
+        "Download or copy the file again.",
+        file.path,
+        offset=given,
+    )
 
 
 class _Unpacking(io.RawIOBase):
@@ -226,13 +236,23 @@ def open_stream(file: File, compression: str | None) -> BinaryIO:
     A read is short only at the end or just before damage, which the next read raises as a
     FormatError. So read until nothing comes: only then has the trailer been checked.
     """
+    _require_readable(file, compression)
     return cast(BinaryIO, _Unpacking(file, compression)) if compression else file.stream()
 
 
 def peek(file: File, size: int = 512) -> tuple[str | None, bytes]:
-    """A file's compression and the start of its unpacked content, as far as it can be read."""
-    head = file.read(0, max(size, 10))
+    """A file's compression and the start of its unpacked content, as far as it can be read.
+
+    A compression that cannot be read comes with the stored bytes, and `open_stream` refuses it.
+    """
+    head = file.read(0, max(size, _SIGNATURE_BYTES))
+    if unreadable := unreadable_compression(head, file.name):
+        return unreadable, head[:size]
+    is_named_snappy = file.name.endswith(".snappy")
     compression = compression_of(head)
+    # Hadoop writes an empty part as one block of no bytes.
+    if decompressors.may_be_hadoop_snappy(head) or (is_named_snappy and head == bytes(4)):
+        compression = compression or "snappy"
     if compression is None or _LOOKS_LIKE_TEXT.fullmatch(head):
         return None, head[:size]
     try:
@@ -241,5 +261,6 @@ def peek(file: File, size: int = 512) -> tuple[str | None, bytes]:
     except UnskippableError:
         raise
     except FormatError:
-        # Two bytes are weak evidence: text may begin with "x^".
-        return (None, head[:size]) if head.startswith(b"x^") else (compression, b"")
+        # Text may begin with "x^", and an IDX file as Snappy blocks do.
+        is_doubtful = head.startswith(b"x^") or (compression == "snappy" and not is_named_snappy)
+        return (None, head[:size]) if is_doubtful else (compression, b"")

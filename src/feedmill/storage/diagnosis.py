@@ -2,7 +2,7 @@
 
 import re
 
-from feedmill.storage.compression import compression_of
+from feedmill.storage.compression import compression_of, unreadable_compression
 
 _SIGNATURES = [
     (
@@ -23,7 +23,6 @@ _SIGNATURES = [
     (rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x08]", "an IDX file"),
     (rb"PAR1", "a Parquet file"),
     (rb"\x89HDF", "an HDF5 file"),
-    (rb"\x28\xb5\x2f\xfd", "compressed with Zstandard. Unpack it with `zstd -d`"),
     (rb"Rar!|7z\xbc\xaf", "a RAR or 7z archive. Unpack it first"),
     (rb"\0{64}", "all zeros at its start, as an interrupted download leaves. Download it again"),
     (rb"[\t\r\n\x20-\x7e]+\Z", "text"),
@@ -37,6 +36,8 @@ def recognise(head: bytes) -> str | None:
     for signature, words in _SIGNATURES:
         if re.match(signature, head):
             return words
+    if compression := unreadable_compression(head):
+        return f"compressed with {compression}, which feedmill cannot read. Unpack it first"
     if compression := compression_of(head):
         return f"compressed twice: {compression} data lies inside. Unpack it once"
     return None

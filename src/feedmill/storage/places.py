@@ -11,6 +11,7 @@ from typing import Literal, TypeAlias, cast
 
 from feedmill.errors import FormatError
 from feedmill.storage import archives, shards
+from feedmill.storage.compression import refuse_unreadable_suffix, without_suffix
 from feedmill.storage.files import File, LocalFile
 from feedmill.storage.names import SIDECAR_SUFFIX as SIDECAR_SUFFIX
 from feedmill.storage.names import is_hidden as is_hidden
@@ -21,7 +22,7 @@ from feedmill.storage.remote import urls
 PathArgument: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathArgument | Iterable[PathArgument]
 
-_TFRECORD_NAME = re.compile(r"\.tfrec(ords?)?(-\d+-of-\d+)?(\.gz|\.zlib)?$", re.IGNORECASE)
+_TFRECORD_NAME = re.compile(r"\.tfrec(ords?)?(-\d+-of-\d+)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def as_output(path: PathArgument) -> str:
 
 def is_remote_tfrecord(file: File) -> bool:
     """By its name alone, since a look into each of many shards would make opening slow."""
-    return not file.is_local and _TFRECORD_NAME.search(file.name) is not None
+    return not file.is_local and _TFRECORD_NAME.search(without_suffix(file.name)) is not None
 
 
 def locate(paths: Paths) -> Place:
@@ -95,6 +96,9 @@ def locate(paths: Paths) -> Place:
     places = [remote.get(text) or _locate_one(text) for text in texts]
     if not places:
         raise ValueError("the list of paths is empty")
+    for place in places:
+        if place.kind == "file":
+            refuse_unreadable_suffix(place.stored[0])
     if len(places) == 1:
         return places[0]
     label = f"{places[0].path} and {len(places) - 1} more"
