@@ -21,8 +21,8 @@ from feedmill.core.ragged import Ragged
 from feedmill.core.source import Cuts
 from feedmill.errors import FeedmillError
 from feedmill.formats import writing
-from feedmill.formats.outgoing import DatasetRows
-from feedmill.formats.protocol import Outgoing
+from feedmill.formats.protocol import WriteInput
+from feedmill.formats.write_input import DatasetInput
 from feedmill.kernels.codes import Ints
 from feedmill.storage.places import PathArgument, as_output
 from feedmill.storage.progress import progress
@@ -100,7 +100,7 @@ def write(
     )
 
 
-class _ClusterRows(DatasetRows):
+class _ClusterRows(DatasetInput):
     """Rows that are probed, counted and written by tasks."""
 
     workers = 0  # A task has one core, and Ray keeps the others busy.
@@ -122,7 +122,7 @@ class _ClusterRows(DatasetRows):
         self.source.count_with(functools.partial(_map_as_tasks, label="Counting"))
         return len(self.source)
 
-    def share_out(self, job: Callable[[Outgoing, range], T], shards: int) -> list[T]:
+    def share_out(self, job: Callable[[WriteInput, range], T], shards: int) -> list[T]:
         self.length()  # Also for one shard, so that a caller who asks afterwards reads nothing.
         runs = [range(number, number + 1) for number in range(shards)]
         return _map_as_tasks(functools.partial(job, self), runs, self._label)

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 import feedmill as fm
 from feedmill.errors import FeedmillWarning
-from feedmill.formats.table import FORMATS
+from feedmill.formats.registry import FORMATS
 
 NAMES = [entry.name for entry in FORMATS]
 

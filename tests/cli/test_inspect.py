@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import feedmill as fm
-from feedmill.formats.table import FORMATS
+from feedmill.formats.registry import FORMATS
 from feedmill.formats.tfrecord import inference
 from feedmill.tools import summary
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from feedmill import FormatError
+from feedmill.formats.diagnosis import describe
 from feedmill.storage.compression import chosen_compression, compressor, open_stream, peek
-from feedmill.storage.diagnosis import describe
 from feedmill.storage.files import MemoryFile
 
 LIBRARIES = {"gzip": gzip, "zlib": zlib, "xz": lzma, "bzip2": bz2}

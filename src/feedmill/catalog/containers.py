@@ -14,11 +14,11 @@ import numpy as np
 from feedmill.catalog.layouts import idx_header, largest_size
 from feedmill.catalog.table import NamedDataset
 from feedmill.errors import FormatError
+from feedmill.formats.diagnosis import describe
 from feedmill.formats.pickles import is_pickle, load_pickle
 from feedmill.kernels.codes import Array
 from feedmill.storage.archives import archive_errors, archive_kind, members
 from feedmill.storage.compression import open_stream, peek, without_suffix
-from feedmill.storage.diagnosis import describe
 from feedmill.storage.files import File, MemoryFile
 
 _SAVED_ARRAYS_BYTES = 256 << 20  # The largest form, Nielsen's float32 pickle, has 220 MB.

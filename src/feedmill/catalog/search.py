@@ -11,8 +11,8 @@ from feedmill.catalog.containers import files_inside, plain_name, unpacked
 from feedmill.catalog.folders import files_in
 from feedmill.catalog.table import NamedDataset, datasets, digest_of
 from feedmill.errors import FormatError
+from feedmill.formats.diagnosis import recognise
 from feedmill.kernels.codes import Array
-from feedmill.storage.diagnosis import recognise
 from feedmill.storage.files import File, LocalFile
 
 _CONTAINER_SUFFIX = re.compile(r"\.(zip|tar|tgz|npz|pkl)$")

@@ -14,7 +14,7 @@ import urllib3
 
 from feedmill._version import VERSION
 from feedmill.catalog.table import Download
-from feedmill.storage.diagnosis import recognise
+from feedmill.formats.diagnosis import recognise
 from feedmill.storage.files import LocalFile, MemoryFile
 
 # A mirror gets little patience while another is left to try.

@@ -15,7 +15,7 @@ from feedmill.core.field import Field
 from feedmill.core.roles import raw_image_column
 from feedmill.errors import DownloadError, FormatError
 from feedmill.formats import reading
-from feedmill.formats.report import Report
+from feedmill.formats.damage import Report
 from feedmill.formats.split_names import choose_split
 from feedmill.storage.files import File
 from feedmill.storage.places import locate

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from feedmill.formats.table import FORMATS
+from feedmill.formats.registry import FORMATS
 from feedmill.storage.remote.urls import using_options
 
 Command = TypeVar("Command", bound=Callable[..., None])

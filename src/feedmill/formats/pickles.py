@@ -15,8 +15,8 @@ import numpy as np
 
 from feedmill import limits
 from feedmill.errors import FormatError
+from feedmill.formats.diagnosis import describe
 from feedmill.kernels.codes import Array, Bytes, view
-from feedmill.storage.diagnosis import describe
 
 _PLAIN_DTYPE = re.compile(r"[biufcSU]\d{1,6}|O[48]?")
 _SMALL_INTS = re.compile(b"(?s)(?:K.)*+")

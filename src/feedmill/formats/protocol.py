@@ -18,7 +18,7 @@ Splits: TypeAlias = dict[str | None, list[File]]
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """A call to `open`, with the place found and the split chosen.
 
     `open` itself applies `columns`, and any Field in `schema` that the Source did not adopt.
@@ -37,7 +37,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Target:
+class WriteRequest:
     """A call to `write`, less the data. `compression` and `shards` have been checked."""
 
     path: str
@@ -47,7 +47,7 @@ class Target:
     overwrite: bool
 
 
-class Outgoing(ABC):
+class WriteInput(ABC):
     """The data that is given to `write`, as batches that fit `schema`.
 
     For a stream of rows, the schema comes from the first of them. Columns named in `encoded`
@@ -75,7 +75,7 @@ class Outgoing(ABC):
         No batch spans a cut. A stream of rows can be passed over once, and only whole.
         """
 
-    def share_out(self, job: "Callable[[Outgoing, range], T]", shards: int) -> list[T]:
+    def share_out(self, job: "Callable[[WriteInput, range], T]", shards: int) -> list[T]:
         """`job(data, numbers)` for runs of shard numbers that cover them all, in order.
 
         Here that is one call. On a cluster each shard has its own, which may be repeated.
@@ -93,7 +93,7 @@ class Format(Protocol):
         whose name, or whose neighbours, say that it should be of this format.
         """
 
-    def read(self, request: Request) -> Source: ...
+    def read(self, request: ReadRequest) -> Source: ...
 
-    def write(self, data: Outgoing, target: Target) -> list[str]:
+    def write(self, data: WriteInput, request: WriteRequest) -> list[str]:
         """Publish the data whole or not at all, and return the data files."""

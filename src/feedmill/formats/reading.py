@@ -12,11 +12,11 @@ from feedmill.core.dataset import (
 from feedmill.core.field import Field, checked_schema, listed
 from feedmill.core.steps import CastColumn
 from feedmill.errors import FormatError
-from feedmill.formats.protocol import Request, Splits
+from feedmill.formats.diagnosis import describe
+from feedmill.formats.protocol import ReadRequest, Splits
+from feedmill.formats.registry import FORMATS, Entry, entry_named
 from feedmill.formats.split_names import choose_split
-from feedmill.formats.table import FORMATS, Entry, entry_named
 from feedmill.storage.compression import peek
-from feedmill.storage.diagnosis import describe
 from feedmill.storage.places import SIDECAR_SUFFIX, Paths, Place, locate
 from feedmill.storage.remote.urls import StorageOptions, using_options
 
@@ -165,7 +165,9 @@ def open_found(
     place, entry, by_split = discovered
     check_options(entry.module.read, options, entry.name)
     chosen = choose_split(split, by_split, place.path)
-    source = entry.module.read(Request(place, by_split, chosen, fields, names, on_error), **options)
+    source = entry.module.read(
+        ReadRequest(place, by_split, chosen, fields, names, on_error), **options
+    )
     dataset = dataset_of(source, decode)
     for name, field in fields.items():
         if source.schema.get(name) != field and (names is None or name in names):

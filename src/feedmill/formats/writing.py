@@ -8,10 +8,10 @@ from typing import Any
 from feedmill.core.dataset import Dataset, from_arrays
 from feedmill.core.field import Field, checked_schema
 from feedmill.core.values import checked_count
-from feedmill.formats.outgoing import DatasetRows, StreamedRows
-from feedmill.formats.protocol import Outgoing, Target
+from feedmill.formats.protocol import WriteInput, WriteRequest
 from feedmill.formats.reading import check_options
-from feedmill.formats.table import FORMATS, Entry, entry_named
+from feedmill.formats.registry import FORMATS, Entry, entry_named
+from feedmill.formats.write_input import DatasetInput, StreamInput
 from feedmill.storage.compression import chosen_compression, without_suffix
 from feedmill.storage.places import PathArgument, as_output
 from feedmill.storage.remote.urls import StorageOptions, using_options
@@ -55,7 +55,7 @@ def write(
     destination = as_output(path)
     entry = entry_for_output(destination, format)
     check_options(entry.module.write, options, entry.name)
-    target = Target(
+    target = WriteRequest(
         destination,
         _checked_split(split),
         chosen_compression(compression, destination),
@@ -75,17 +75,17 @@ def _checked_split(split: str | None) -> str | None:
     return split
 
 
-def _outgoing(data: Any, schema: Mapping[str, Field] | None, entry: Entry, path: str) -> Outgoing:
-    if isinstance(data, Outgoing):  # From feedmill.ray.
+def _outgoing(data: Any, schema: Mapping[str, Field] | None, entry: Entry, path: str) -> WriteInput:
+    if isinstance(data, WriteInput):  # From feedmill.ray.
         return data
     fields, label = checked_schema(schema), f"Writing {path}"
     if isinstance(data, Mapping):
         data = from_arrays(data)
     if isinstance(data, Dataset):
-        return DatasetRows(data, fields, entry.holds_encoded_images, label)
+        return DatasetInput(data, fields, entry.holds_encoded_images, label)
     if isinstance(data, str | bytes | os.PathLike) or not isinstance(data, Iterable):
         raise TypeError(
             f"write takes a Dataset, a dict of columns or an iterable of rows first, and the path "
             f"second, but it got {data!r:.60}"
         )
-    return StreamedRows(data, fields, entry.holds_encoded_images, label)
+    return StreamInput(data, fields, entry.holds_encoded_images, label)

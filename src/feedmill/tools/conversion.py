@@ -15,8 +15,8 @@ from feedmill.core.roles import image_column, label_column
 from feedmill.core.steps import Draw, Transform
 from feedmill.errors import FormatError, SchemaError, warn
 from feedmill.formats.reading import discover
+from feedmill.formats.registry import Entry
 from feedmill.formats.split_names import split_in
-from feedmill.formats.table import Entry
 from feedmill.storage.compression import without_suffix
 from feedmill.storage.files import File
 from feedmill.storage.output import one_publication

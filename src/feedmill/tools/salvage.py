@@ -3,13 +3,13 @@
 import os
 
 from feedmill.errors import FormatError
-from feedmill.formats.protocol import Request
+from feedmill.formats.damage import Report
+from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.reading import discover
-from feedmill.formats.report import Report
 from feedmill.formats.split_names import choose_split
-from feedmill.formats.tfrecord.damage import Damage, intact_records
 from feedmill.formats.tfrecord.metadata import Described, groups_of
 from feedmill.formats.tfrecord.reading import check
+from feedmill.formats.tfrecord.recovery import Damage, intact_records
 from feedmill.formats.tfrecord.shard import Shard
 from feedmill.formats.tfrecord.writing import check_compression, output_set
 from feedmill.storage.compression import chosen_compression
@@ -37,7 +37,7 @@ def salvage(
             for records in intact_records(content, damage):
                 sink.write(records.buffer)
 
-        report = check(Request(place, splits, chosen, {}, None, "raise"), copy)
+        report = check(ReadRequest(place, splits, chosen, {}, None, "raise"), copy)
         if report.problems and not report.records:
             raise report.problems[0]
         written, described = sink.finish(), _shared_description(splits[chosen])

@@ -10,9 +10,9 @@ from feedmill.core.dataset import (
     plan_of,
 )
 from feedmill.errors import FeedmillError, FormatError
-from feedmill.formats.protocol import Request
+from feedmill.formats.damage import Report, read_every_row
+from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.reading import check_options, discover
-from feedmill.formats.report import Report, read_every_row
 from feedmill.formats.sidecar import listed_sizes, read_sidecar
 from feedmill.storage import shards
 from feedmill.storage.files import File
@@ -40,7 +40,7 @@ def _verify(path: Paths, format: str | None, options: dict[str, Any]) -> Report:
         return Report(0, [error])
     check_options(entry.module.read, options, entry.name)
     for split, files in splits.items():
-        request = Request(place, splits, split, {}, None, "raise")
+        request = ReadRequest(place, splits, split, {}, None, "raise")
         before = len(findings.problems)
         # A format that can go on past damage checks its own structure first.
         if check := getattr(entry.module, "check", None):

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from feedmill.formats.cifar.layout import METADATA, may_be_batch
+from feedmill.formats.cifar.conventions import METADATA, may_be_batch
 from feedmill.kernels.codes import Array, Bytes, view
 from feedmill.storage.archives import archive_errors
 from feedmill.storage.bombs import check_held

@@ -9,7 +9,7 @@ import numpy as np
 from feedmill.casting import cast, objects
 from feedmill.core.field import Shape, listed
 from feedmill.errors import FormatError
-from feedmill.formats.cifar import layout
+from feedmill.formats.cifar import conventions
 from feedmill.formats.cifar.archive import Member
 from feedmill.formats.pickles import load_pickle
 from feedmill.kernels.codes import Array, Ints
@@ -90,19 +90,19 @@ class BinaryContent:
 
 
 class BinaryBatch(BatchFile):
-    image_shape = layout.IMAGE_SHAPE
+    image_shape = conventions.IMAGE_SHAPE
 
     def __init__(self, content: BinaryContent, label_bytes: int) -> None:
         self._content = content
-        self._record_size = layout.IMAGE_BYTES + label_bytes
+        self._record_size = conventions.IMAGE_BYTES + label_bytes
         self.file = content.file
         self.count = content.size // self._record_size
-        self.label_names = layout.LABELS[label_bytes]
+        self.label_names = conventions.LABELS[label_bytes]
 
     def planes(self, rows: Ints) -> Array:
         start = len(self.label_names)
-        pixels = self._content.pick(rows, self._record_size, start, layout.IMAGE_BYTES)
-        return pixels.reshape(-1, 3, *layout.IMAGE_SHAPE[:2])
+        pixels = self._content.pick(rows, self._record_size, start, conventions.IMAGE_BYTES)
+        return pixels.reshape(-1, 3, *conventions.IMAGE_SHAPE[:2])
 
     def labels(self, name: str, rows: Ints) -> Array:
         return self._content.pick(rows, self._record_size, self.label_names.index(name), 1)[:, 0]
@@ -180,7 +180,7 @@ def _planes(data: Any, sizes: Any) -> Array:
 def _shaped(pixels: Array, size: Any) -> Array:
     """Images as `(n, 3, height, width)`."""
     if pixels.shape == (0,):
-        return pixels.reshape(0, 3, *layout.IMAGE_SHAPE[:2])
+        return pixels.reshape(0, 3, *conventions.IMAGE_SHAPE[:2])
     if pixels.ndim == 4 and (pixels.shape[1] == 3) != (pixels.shape[3] == 3):
         return np.ascontiguousarray(pixels if pixels.shape[1] == 3 else np.moveaxis(pixels, 3, 1))
     if pixels.ndim == 2:

@@ -2,10 +2,10 @@
 
 import re
 
-from feedmill.formats.cifar import archive, layout
+from feedmill.formats.cifar import archive, conventions
+from feedmill.formats.finding import by_split, split_of
 from feedmill.formats.pickles import is_pickle
 from feedmill.formats.protocol import Splits
-from feedmill.formats.split_files import by_split, split_of
 from feedmill.storage.compression import peek
 from feedmill.storage.files import File
 from feedmill.storage.places import SIDECAR_SUFFIX, Place
@@ -21,7 +21,9 @@ def find(place: Place) -> Splits:
     batches = [file for file in files if _is_batch(file, is_alone)]
     if place.kind == "list" and batches:
         batches = [file for file in files if not _is_metadata(file.name)]  # Each was chosen.
-    return by_split(place, [(layout.split_of(f.name) or split_of(f, place), f) for f in batches])
+    return by_split(
+        place, [(conventions.split_of(f.name) or split_of(f, place), f) for f in batches]
+    )
 
 
 def _candidates(place: Place) -> list[File]:
@@ -33,11 +35,11 @@ def _candidates(place: Place) -> list[File]:
 
 
 def _is_metadata(name: str) -> bool:
-    return name in layout.METADATA or name.endswith(SIDECAR_SUFFIX)
+    return name in conventions.METADATA or name.endswith(SIDECAR_SUFFIX)
 
 
 def _holds_records(size: int) -> bool:
-    return size > 0 and any(size % (layout.IMAGE_BYTES + n) == 0 for n in layout.LABELS)
+    return size > 0 and any(size % (conventions.IMAGE_BYTES + n) == 0 for n in conventions.LABELS)
 
 
 def _is_pickled_batch(head: bytes) -> bool:
@@ -46,25 +48,29 @@ def _is_pickled_batch(head: bytes) -> bool:
 
 def _is_sign(name: str, size: int, head: bytes) -> bool:
     """Whether a file says that it is CIFAR's, without a look at its neighbours."""
-    if layout.is_cifar_10_name(name):
+    if conventions.is_cifar_10_name(name):
         return True
-    if layout.is_binary_name(name) and _holds_records(size):
+    if conventions.is_binary_name(name) and _holds_records(size):
         return True
-    is_meta = name in layout.META_PICKLES and b"label_names" in head
-    return is_meta or (layout.may_be_batch(name) and _is_pickled_batch(head))
+    is_meta = name in conventions.META_PICKLES and b"label_names" in head
+    return is_meta or (conventions.may_be_batch(name) and _is_pickled_batch(head))
 
 
 def _is_batch(file: File, is_alone: bool) -> bool:
-    if _is_metadata(file.name) or not (is_alone or layout.may_be_batch(file.name)):
+    if _is_metadata(file.name) or not (is_alone or conventions.may_be_batch(file.name)):
         return False
-    if layout.is_cifar_10_name(file.name):
+    if conventions.is_cifar_10_name(file.name):
         return True
     head = peek(file, _HEAD_BYTES)[1]
     if _is_sign(file.name, file.size, head):
         return True
-    split = layout.split_of(file.name)
-    if split is not None and (layout.is_binary_name(file.name) or file.name == split):
-        companions = [*layout.NAME_FILES[2], "meta", layout.set_name(split) + SIDECAR_SUFFIX]
+    split = conventions.split_of(file.name)
+    if split is not None and (conventions.is_binary_name(file.name) or file.name == split):
+        companions = [
+            *conventions.NAME_FILES[2],
+            "meta",
+            conventions.set_name(split) + SIDECAR_SUFFIX,
+        ]
         if any(map(file.sibling, companions)):
             return True
     return is_alone and (is_pickle(head) or _has_usual_labels(file, head))
@@ -75,9 +81,9 @@ def _has_usual_labels(file: File, head: bytes) -> bool:
     # An IDX file begins with two zeros, and a TFRecord's first length ends with four.
     if not (_holds_records(file.size) and any(head[:2]) and any(head[4:8])):
         return False
-    start = file.read(0, _RECORDS_JUDGED * (layout.IMAGE_BYTES + 2))
+    start = file.read(0, _RECORDS_JUDGED * (conventions.IMAGE_BYTES + 2))
     for bounds in ((10,), (20, 100)):
-        step = layout.IMAGE_BYTES + len(bounds)
+        step = conventions.IMAGE_BYTES + len(bounds)
         if file.size % step == 0 and all(max(start[i::step]) < b for i, b in enumerate(bounds)):
             return True
     return False

@@ -6,7 +6,7 @@ from feedmill.core.field import Field, Schema, listed
 from feedmill.core.selection import SelectedSource
 from feedmill.core.source import Source
 from feedmill.errors import FormatError, warn
-from feedmill.formats.cifar import layout
+from feedmill.formats.cifar import conventions
 from feedmill.formats.cifar.archive import Member
 from feedmill.formats.cifar.batches import (
     VARYING,
@@ -17,17 +17,17 @@ from feedmill.formats.cifar.batches import (
     content_of,
 )
 from feedmill.formats.cifar.source import CifarSource
+from feedmill.formats.diagnosis import recognise
 from feedmill.formats.pickles import is_pickle, load_pickle
-from feedmill.formats.protocol import Request
+from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.sidecar import Sidecar, read_sidecar
 from feedmill.storage.compression import peek
-from feedmill.storage.diagnosis import recognise
 from feedmill.storage.files import File, UnskippableError
 
 
-def read(request: Request, *, label_bytes: int | None = None) -> Source:
+def read(request: ReadRequest, *, label_bytes: int | None = None) -> Source:
     """`label_bytes` is 1 or 2, for binary files whose names and sizes do not tell."""
-    if label_bytes not in (None, *layout.LABELS):
+    if label_bytes not in (None, *conventions.LABELS):
         raise ValueError(f"label_bytes is 1 (CIFAR-10) or 2 (CIFAR-100), not {label_bytes!r}")
     files = request.files
     if isinstance(files[0], Member):
@@ -48,7 +48,7 @@ def read(request: Request, *, label_bytes: int | None = None) -> Source:
     return source
 
 
-def _report(request: Request, damage: FormatError) -> None:
+def _report(request: ReadRequest, damage: FormatError) -> None:
     if request.on_error == "raise" or isinstance(damage, UnskippableError):
         raise damage
     warn(f"Skipping damage. {damage}")
@@ -59,17 +59,19 @@ def _folder(file: File) -> str:
 
 
 def _is_binary(file: File) -> bool:
-    is_whole = any(file.size % (layout.IMAGE_BYTES + n) == 0 for n in layout.LABELS)
-    if layout.is_binary_name(file.name):
+    is_whole = any(file.size % (conventions.IMAGE_BYTES + n) == 0 for n in conventions.LABELS)
+    if conventions.is_binary_name(file.name):
         return is_whole or not is_pickle(peek(file)[1])
-    return not is_pickle(peek(file)[1]) and (is_whole or not layout.split_of(file.name))
+    return not is_pickle(peek(file)[1]) and (is_whole or not conventions.split_of(file.name))
 
 
-def _check_one_set(request: Request, is_binary: bool) -> None:
+def _check_one_set(request: ReadRequest, is_binary: bool) -> None:
     first = request.files[0]
     for file in request.files[1:]:
         is_elsewhere = request.place.is_tree and _folder(file) != _folder(first)
-        is_twice = request.place.is_tree and layout.stem_of(file.name) == layout.stem_of(first.name)
+        is_twice = request.place.is_tree and conventions.stem_of(file.name) == conventions.stem_of(
+            first.name
+        )
         if is_elsewhere or is_twice or _is_binary(file) != is_binary:
             raise ValueError(
                 f"{request.place.path} holds more than one CIFAR set or edition, such as "
@@ -77,24 +79,28 @@ def _check_one_set(request: Request, is_binary: bool) -> None:
             )
 
 
-def _sidecar(request: Request) -> Sidecar | None:
+def _sidecar(request: ReadRequest) -> Sidecar | None:
     files = request.files
-    if len({(_folder(file), layout.split_of(file.name)) for file in files}) > 1:
+    if len({(_folder(file), conventions.split_of(file.name)) for file in files}) > 1:
         return None
-    split = layout.split_of(files[0].name)
-    sidecar = read_sidecar(files, layout.set_name(split), "cifar", check=False) if split else None
+    split = conventions.split_of(files[0].name)
+    sidecar = (
+        read_sidecar(files, conventions.set_name(split), "cifar", check=False) if split else None
+    )
     if sidecar is None:
         return None
-    if sidecar.schema.keys() not in [{"image", *names} for names in layout.LABELS.values()]:
+    if sidecar.schema.keys() not in [{"image", *names} for names in conventions.LABELS.values()]:
         raise FormatError("the sidecar's columns are not CIFAR's. Delete it.", sidecar.path)
     for mismatch in filter(None, map(sidecar.mismatch, files)):
         _report(request, mismatch)
     return sidecar
 
 
-def _check_whole(request: Request, sidecar: Sidecar | None) -> None:
+def _check_whole(request: ReadRequest, sidecar: Sidecar | None) -> None:
     names = {file.name for file in request.files}
-    numbers = sorted(number for name in names if (number := layout.batch_number(name)) is not None)
+    numbers = sorted(
+        number for name in names if (number := conventions.batch_number(name)) is not None
+    )
     gaps = [a + 1 for a, b in zip([0, *numbers], numbers, strict=False) if b > a + 1]
     missing = sorted(sidecar.files.keys() - names) if sidecar else []
     if missing := missing or [f"data_batch_{number}" for number in gaps]:
@@ -102,7 +108,7 @@ def _check_whole(request: Request, sidecar: Sidecar | None) -> None:
         _report(request, FormatError(message, request.place.path))
 
 
-def _pickled_batches(request: Request) -> Iterator[BatchFile]:
+def _pickled_batches(request: ReadRequest) -> Iterator[BatchFile]:
     failures = 0
     for file in request.files:
         try:
@@ -115,32 +121,34 @@ def _pickled_batches(request: Request) -> Iterator[BatchFile]:
 
 
 def _binary_batches(
-    request: Request, sidecar: Sidecar | None, label_bytes: int | None
+    request: ReadRequest, sidecar: Sidecar | None, label_bytes: int | None
 ) -> Iterator[BatchFile]:
     contents = [BinaryContent(file) for file in request.files]
     for content in contents:
         count = label_bytes or (len(sidecar.schema) - 1 if sidecar else _label_bytes(content))
-        if content.size % (layout.IMAGE_BYTES + count) or not (content.size or sidecar):
-            _report(request, _size_error(content, layout.IMAGE_BYTES + count))
+        if content.size % (conventions.IMAGE_BYTES + count) or not (content.size or sidecar):
+            _report(request, _size_error(content, conventions.IMAGE_BYTES + count))
         yield BinaryBatch(content, count)
 
 
 def _label_bytes(content: BinaryContent) -> int:
     """Names count before sizes: a cut file must not pass for a whole one of the other kind."""
     file = content.file
-    named = [n for n, names in layout.NAME_FILES.items() if any(map(file.sibling, names))]
+    named = [n for n, names in conventions.NAME_FILES.items() if any(map(file.sibling, names))]
     if len(named) == 1:
         return named[0]
-    if layout.is_cifar_10_name(file.name):
+    if conventions.is_cifar_10_name(file.name):
         return 1
-    fitting = [n for n in layout.LABELS if content.size % (layout.IMAGE_BYTES + n) == 0]
+    fitting = [n for n in conventions.LABELS if content.size % (conventions.IMAGE_BYTES + n) == 0]
     if len(fitting) == 2 and content.size:
         raise FormatError(
             f"its {content.size:,} bytes could be records of either CIFAR-10 or CIFAR-100. "
             "Pass label_bytes=1 or label_bytes=2.",
             file.path,
         )
-    return fitting[0] if fitting else 2 if layout.split_of(file.name) in ("train", "test") else 1
+    return (
+        fitting[0] if fitting else 2 if conventions.split_of(file.name) in ("train", "test") else 1
+    )
 
 
 def _size_error(content: BinaryContent, record_size: int) -> FormatError:
@@ -149,10 +157,9 @@ def _size_error(content: BinaryContent, record_size: int) -> FormatError:
     cause = "It is cut short: download or copy it again."
     if kind and not kind.startswith(("all zeros", "text", "an IDX", "compressed twice")):
         cause = f"It is {kind}."
-    elif content.size % (other := 2 * layout.IMAGE_BYTES + 3 - record_size) == 0:
-        cause += (
-            f" If its records have {other} bytes, pass label_bytes={other - layout.IMAGE_BYTES}."
-        )
+    elif content.size % (other := 2 * conventions.IMAGE_BYTES + 3 - record_size) == 0:
+        label_bytes = other - conventions.IMAGE_BYTES
+        cause += f" If its records have {other} bytes, pass label_bytes={label_bytes}."
     return FormatError(
         f"expected CIFAR records of {record_size} bytes, but the file's {content.size:,} bytes "
         f"are {records:,} records and {rest:,} bytes. {cause}",
@@ -183,13 +190,15 @@ def _schema(batches: list[BatchFile], sidecar: Sidecar | None) -> Schema:
 
 def _class_names(batch: BatchFile) -> dict[str, list[str]]:
     if isinstance(batch, BinaryBatch):
-        files = map(batch.file.sibling, layout.NAME_FILES[len(batch.label_names)])
+        files = map(batch.file.sibling, conventions.NAME_FILES[len(batch.label_names)])
         pairs = zip(batch.label_names, files, strict=True)
         return {name: _lines(file) for name, file in pairs if file}
     is_hundred = "coarse_label" in batch.label_names
     keys = {"label_names": "label", "fine_label_names": "label"}
     keys |= {"coarse_label_names": "coarse_label"}
-    for file in filter(None, map(batch.file.sibling, layout.META_PICKLES[:: 1 - 2 * is_hundred])):
+    for file in filter(
+        None, map(batch.file.sibling, conventions.META_PICKLES[:: 1 - 2 * is_hundred])
+    ):
         meta = load_pickle(content_of(file), file.path)
         try:
             return {name: list(map(_text, meta[key])) for key, name in keys.items() if key in meta}

@@ -10,47 +10,47 @@ from feedmill.core.columns import Batch
 from feedmill.core.field import Field, Schema, is_text, listed
 from feedmill.core.fitting import fit_batch
 from feedmill.errors import RowError, SchemaError
-from feedmill.formats.cifar import layout
-from feedmill.formats.protocol import Outgoing, Target
+from feedmill.formats.cifar import conventions
+from feedmill.formats.protocol import WriteInput, WriteRequest
 from feedmill.formats.sidecar import OutputSet
 from feedmill.kernels.codes import Array
 from feedmill.storage.output import Sink, Written
 from feedmill.storage.volumes import volume_of
 
-_IMAGE = Field("uint8", layout.IMAGE_SHAPE)
+_IMAGE = Field("uint8", conventions.IMAGE_SHAPE)
 _RESHAPE = "Use transforms.resize(32) (--resize 32) and transforms.rgb(), or another format."
 
 
-def write(data: Outgoing, target: Target) -> list[str]:
-    """Write one split into the folder `target.path`."""
+def write(data: WriteInput, request: WriteRequest) -> list[str]:
+    """Write one split into the folder `request.path`."""
     labels = _label_columns(data.schema)
-    split = "test" if target.split == "t10k" else target.split or "train"
-    path = os.path.join(target.path, layout.set_name(split))
-    with OutputSet(path, target.overwrite, _earlier(target.path, split)) as output:
-        for name, file_name in zip(labels, layout.NAME_FILES[len(labels)], strict=True):
-            _write_names(output, os.path.join(target.path, file_name), data.schema[name].classes)
+    split = "test" if request.split == "t10k" else request.split or "train"
+    path = os.path.join(request.path, conventions.set_name(split))
+    with OutputSet(path, request.overwrite, _earlier(request.path, split)) as output:
+        for name, file_name in zip(labels, conventions.NAME_FILES[len(labels)], strict=True):
+            _write_names(output, os.path.join(request.path, file_name), data.schema[name].classes)
         encoded = data.batches(lambda batch, _: _records(batch, data.schema, labels))
         with contextlib.closing(encoded):
-            files = _write_records(output, encoded, target.path, split, len(labels))
+            files = _write_records(output, encoded, request.path, split, len(labels))
         return output.publish("cifar", data.schema | {"image": _IMAGE}, files)
 
 
 def _label_columns(schema: Schema) -> tuple[str, ...]:
-    labels = layout.LABELS[2 if "coarse_label" in schema else 1]
+    labels = conventions.LABELS[2 if "coarse_label" in schema else 1]
     if schema.keys() != {"image", *labels}:
         raise SchemaError(
             "CIFAR holds the columns 'image', 'label' and perhaps 'coarse_label', but the data has "
             f"{listed(schema)}. Choose with select_columns(), or rename with map()."
         )
     image = schema["image"]
-    sides = zip(image.shape, layout.IMAGE_SHAPE, strict=False)
+    sides = zip(image.shape, conventions.IMAGE_SHAPE, strict=False)
     if (
         image.dtype != np.uint8
         or len(image.shape) != 3
         or any(a not in (None, b) for a, b in sides)
     ):
         raise SchemaError(
-            f"CIFAR holds uint8 images of shape {layout.IMAGE_SHAPE}, not {image!r}. {_RESHAPE}"
+            f"CIFAR holds uint8 images of shape {_IMAGE.shape}, not {image!r}. {_RESHAPE}"
         )
     for name in labels:
         if schema[name].shape or is_text(schema[name]):
@@ -63,7 +63,7 @@ def _label_columns(schema: Schema) -> tuple[str, ...]:
 
 def _earlier(folder: str, split: str) -> list[str]:
     names = volume_of(folder).names_in(folder)
-    own = (name for name in names if name.endswith(".bin") and layout.split_of(name) == split)
+    own = (name for name in names if name.endswith(".bin") and conventions.split_of(name) == split)
     return [os.path.join(folder, name) for name in sorted(own)]
 
 
@@ -87,7 +87,7 @@ def _records(batch: Batch, schema: Schema, labels: tuple[str, ...]) -> Array:
         images = fit_batch(batch, {"image": _IMAGE}, count)["image"]
     except RowError as error:
         raise RowError(f"in CIFAR, {error} {_RESHAPE}", error.row) from None
-    records = np.empty((count, len(labels) + layout.IMAGE_BYTES), np.uint8)
+    records = np.empty((count, len(labels) + conventions.IMAGE_BYTES), np.uint8)
     for place, name in enumerate(labels):
         end = min(256, len(schema[name].classes or ()) or 256)
         if (wrong := ~np.isin(batch[name], np.arange(end))).any():
@@ -97,7 +97,7 @@ def _records(batch: Batch, schema: Schema, labels: tuple[str, ...]) -> Array:
                 int(wrong.argmax()),
             )
         records[:, place] = batch[name].real
-    records[:, len(labels) :] = np.moveaxis(images, 3, 1).reshape(count, layout.IMAGE_BYTES)
+    records[:, len(labels) :] = np.moveaxis(images, 3, 1).reshape(count, conventions.IMAGE_BYTES)
     return records
 
 
@@ -116,10 +116,10 @@ def _write_records(
         sink, count = next_sink(), 0
         for records in pieces:
             while len(records):
-                if is_numbered and count == layout.ROWS_PER_BATCH:
+                if is_numbered and count == conventions.ROWS_PER_BATCH:
                     files.append((sink.finish(), count))
                     sink, count = next_sink(), 0
-                part = records[: layout.ROWS_PER_BATCH - count] if is_numbered else records
+                part = records[: conventions.ROWS_PER_BATCH - count] if is_numbered else records
                 sink.write(part)
                 records, count = records[len(part) :], count + len(part)
         return [*files, (sink.finish(), count)]

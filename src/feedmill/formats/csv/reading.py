@@ -16,11 +16,11 @@ from feedmill.formats.csv.parsing import Table
 from feedmill.formats.csv.source import CsvSource
 from feedmill.formats.csv.survey import inferred_fields
 from feedmill.formats.csv.text import Text, encoding_of, split
-from feedmill.formats.protocol import Request, Splits
+from feedmill.formats.diagnosis import recognise
+from feedmill.formats.finding import by_split, split_of
+from feedmill.formats.protocol import ReadRequest, Splits
 from feedmill.formats.sidecar import Sidecar, read_sidecar
-from feedmill.formats.split_files import by_split, split_of
 from feedmill.storage.compression import peek, without_suffix
-from feedmill.storage.diagnosis import recognise
 from feedmill.storage.files import File
 from feedmill.storage.places import SIDECAR_SUFFIX, Place
 
@@ -64,7 +64,7 @@ def _other_kind(head: bytes) -> str | None:
 
 
 def read(
-    request: Request,
+    request: ReadRequest,
     *,
     header: bool | None = None,
     label: str | int | None = None,
@@ -155,7 +155,7 @@ def _can_adopt(field: Field, span: Span) -> bool:
 
 
 def _schema(
-    request: Request, opened: list[tuple[Table, Sidecar | None]], options: Options
+    request: ReadRequest, opened: list[tuple[Table, Sidecar | None]], options: Options
 ) -> Schema:
     tables = [table for table, _ in opened]
     spans = tables[0].layout.spans
@@ -180,7 +180,7 @@ def _schema(
     return {name: known[name] for name in wanted}
 
 
-def _other_splits(request: Request, options: Options) -> Iterator[Table]:
+def _other_splits(request: ReadRequest, options: Options) -> Iterator[Table]:
     for name, files in request.splits.items():
         for file in files if name != request.split else ():
             # What is wrong with another split is for its own reader to say.

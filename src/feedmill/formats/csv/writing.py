@@ -15,9 +15,9 @@ from feedmill.errors import RowError, SchemaError
 from feedmill.formats.csv.cells import defused
 from feedmill.formats.csv.dialect import DELIMITERS
 from feedmill.formats.csv.layout import written_layout
-from feedmill.formats.protocol import Outgoing, Target
+from feedmill.formats.finding import output_path
+from feedmill.formats.protocol import WriteInput, WriteRequest
 from feedmill.formats.sidecar import OutputSet
-from feedmill.formats.split_files import output_path
 from feedmill.kernels.codes import Array
 from feedmill.storage.compression import SUFFIXES, without_suffix
 from feedmill.storage.output import Sink
@@ -28,10 +28,10 @@ _REMEDY = "Leave it out with select_columns(), or write tfrecord."
 
 
 def write(
-    data: Outgoing, target: Target, *, header: bool = True, delimiter: str | None = None
+    data: WriteInput, request: WriteRequest, *, header: bool = True, delimiter: str | None = None
 ) -> list[str]:
     """`delimiter` is a comma by default, and a tab in a .tsv file."""
-    path = output_path(target, "csv", ".csv" + SUFFIXES.get(target.compression or "", ""))
+    path = output_path(request, "csv", ".csv" + SUFFIXES.get(request.compression or "", ""))
     if delimiter is None:
         delimiter = "\t" if without_suffix(path).lower().endswith(".tsv") else ","
     if delimiter not in tuple(DELIMITERS):
@@ -41,8 +41,8 @@ def write(
     order = sorted(spans, key=spans.__getitem__)
     names = (_text_cell(cell) for name in order for cell in _cell_names(name, schema[name]))
     top = delimiter.encode().join(names) + b"\n" if header else b""
-    with OutputSet(path, target.overwrite) as output:
-        with Sink(output.draft(path), target.compression) as sink:
+    with OutputSet(path, request.overwrite) as output:
+        with Sink(output.draft(path), request.compression) as sink:
             sink.write(top)
             count = 0
             pieces = data.batches(lambda batch, _: _lines(batch, order, delimiter.encode()))
@@ -52,7 +52,7 @@ def write(
                     count += rows
             written = sink.finish()
         details: dict[str, Any] = {"delimiter": delimiter, "first_line": len(top.splitlines()) + 1}
-        details |= {"split": target.split} if target.split else {}
+        details |= {"split": request.split} if request.split else {}
         return output.publish("csv", schema, [(written, count)], details)
 
 

@@ -13,7 +13,7 @@ from feedmill.formats.idx.names import (
     usual_name,
     words_of,
 )
-from feedmill.formats.protocol import Target
+from feedmill.formats.protocol import WriteRequest
 from feedmill.formats.sidecar import listed_sizes
 from feedmill.storage.compression import SUFFIXES
 from feedmill.storage.places import SIDECAR_SUFFIX
@@ -23,24 +23,24 @@ from feedmill.storage.volumes import volume_of
 class Destination:
     """Where a set's files go: into a folder, or to a path that names one of them."""
 
-    def __init__(self, target: Target, roles: list[Role]) -> None:
-        folder, name = os.path.split(target.path)
+    def __init__(self, request: WriteRequest, roles: list[Role]) -> None:
+        folder, name = os.path.split(request.path)
         set_name, role = parse_name(name)
         self._roles = roles
         self._given: dict[Role, str] = {}
-        self._suffix = SUFFIXES[target.compression] if target.compression else ""
-        if not (role and "idx" in name.lower()) or volume_of(target.path).is_folder(target.path):
-            self.folder = target.path
-            self.set_name = {None: "train", "test": "t10k"}.get(target.split, target.split) or ""
+        self._suffix = SUFFIXES[request.compression] if request.compression else ""
+        if not (role and "idx" in name.lower()) or volume_of(request.path).is_folder(request.path):
+            self.folder = request.path
+            self.set_name = {None: "train", "test": "t10k"}.get(request.split, request.split) or ""
             return
         if role not in roles:
-            raise SchemaError(f"{target.path} names {role}s, but there is no column {role!r}.")
-        if target.split and words_of(set_name)[-1:] != words_of(target.split)[-1:]:
+            raise SchemaError(f"{request.path} names {role}s, but there is no column {role!r}.")
+        if request.split and words_of(set_name)[-1:] != words_of(request.split)[-1:]:
             raise ValueError(
-                f"{target.path} names one file, which is not of the split {target.split!r}. "
+                f"{request.path} names one file, which is not of the split {request.split!r}. "
                 "Give a folder and format='idx' (--to idx)"
             )
-        self.folder, self.set_name, self._given = folder, set_name, {role: target.path}
+        self.folder, self.set_name, self._given = folder, set_name, {role: request.path}
 
     def path(self, role: Role, header: Header) -> str:
         name = usual_name(self.set_name, role, header) + self._suffix

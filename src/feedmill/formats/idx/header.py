@@ -16,8 +16,8 @@ import numpy as np
 
 from feedmill import limits
 from feedmill.errors import FormatError
+from feedmill.formats.diagnosis import describe
 from feedmill.storage.compression import CutShortError
-from feedmill.storage.diagnosis import describe
 
 # Each type's byte in the header, and its word in file names.
 TYPES: dict[np.dtype[Any], tuple[int, str]] = {

@@ -18,7 +18,7 @@ from feedmill.formats.idx.arrays import IdxFile
 from feedmill.formats.idx.finding import role_of
 from feedmill.formats.idx.header import Header, check_possible
 from feedmill.formats.idx.names import Role, parse_name, sidecar_stem
-from feedmill.formats.protocol import Request
+from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.sidecar import Sidecar, read_sidecar
 from feedmill.kernels.codes import Array, Ints
 from feedmill.storage.places import PathArgument, locate_file
@@ -116,7 +116,7 @@ def _width(field: Field) -> int:
     return math.prod(_sides(field))
 
 
-def read(request: Request, *, labels: PathArgument | None = None) -> Source:
+def read(request: ReadRequest, *, labels: PathArgument | None = None) -> Source:
     """`labels` names the label file, in place of any that lies beside the images."""
     files = _by_role(request, labels)
     sidecars = {role: _sidecar_of(stored) for role, stored in files.items()}
@@ -129,7 +129,7 @@ def read(request: Request, *, labels: PathArgument | None = None) -> Source:
     return IdxSource(parts, rows)
 
 
-def _by_role(request: Request, labels: PathArgument | None) -> dict[Role, IdxFile]:
+def _by_role(request: ReadRequest, labels: PathArgument | None) -> dict[Role, IdxFile]:
     if len(request.files) > 2:
         for file in request.files:
             IdxFile(file)  # Says what is wrong with it.

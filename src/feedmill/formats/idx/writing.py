@@ -18,7 +18,7 @@ from feedmill.formats.idx.names import (
 )
 from feedmill.formats.idx.source import EXTRA
 from feedmill.formats.idx.widening import INT32, extremes, fitting_int32, narrowest, type_for
-from feedmill.formats.protocol import Outgoing, Target
+from feedmill.formats.protocol import WriteInput, WriteRequest
 from feedmill.formats.sidecar import OutputSet
 from feedmill.kernels.codes import Array
 from feedmill.storage.compression import chosen_compression
@@ -184,15 +184,15 @@ def _is_label_table(fields: Schema) -> bool:
     return are_integers and [len(field.shape) for field in pair] == [0, 1]
 
 
-def write(data: Outgoing, target: Target) -> list[str]:
+def write(data: WriteInput, request: WriteRequest) -> list[str]:
     outputs = _outputs(data.schema)
-    names = Destination(target, [output.role for output in outputs])
+    names = Destination(request, [output.role for output in outputs])
     with contextlib.ExitStack() as stack:
-        files = stack.enter_context(OutputSet(names.stem, target.overwrite, names.earlier()))
+        files = stack.enter_context(OutputSet(names.stem, request.overwrite, names.earlier()))
 
         def start(output: _Output, header: Header) -> Sink:
             draft = files.draft(names.path(output.role, header))
-            return stack.enter_context(Sink(draft, target.compression))
+            return stack.enter_context(Sink(draft, request.compression))
 
         sinks, waiting = {}, {}
         for output in outputs:
@@ -200,7 +200,7 @@ def write(data: Outgoing, target: Target) -> list[str]:
                 sinks[output] = start(output, header)
                 sinks[output].write(header.to_bytes())
             else:
-                waiting[output] = files.scratch(target.path)
+                waiting[output] = files.scratch(request.path)
                 sinks[output] = stack.enter_context(Sink(waiting[output], durable=False))
         batches = data.batches(lambda batch, _: [output.values(batch) for output in outputs])
         for arrays in stack.enter_context(contextlib.closing(batches)):

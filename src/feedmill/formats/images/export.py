@@ -16,7 +16,7 @@ from feedmill.core.ragged import Ragged
 from feedmill.errors import FormatError, RowError, SchemaError
 from feedmill.formats.images.manifest import UNFINISHED, Manifest, names_digest, read_manifest
 from feedmill.formats.images.names import NUMBERED, SIDECAR_NAME, ClassFolders, is_image_name
-from feedmill.formats.protocol import Outgoing, Target
+from feedmill.formats.protocol import WriteInput, WriteRequest
 from feedmill.storage.folders import folder_publication
 from feedmill.storage.places import locate
 from feedmill.storage.volumes import volume_of
@@ -29,17 +29,17 @@ def is_output(path: str) -> bool:
     return volume_of(path).is_file(os.path.join(path, SIDECAR_NAME))
 
 
-def write(data: Outgoing, target: Target, *, layout: str | None = None) -> list[str]:
+def write(data: WriteInput, request: WriteRequest, *, layout: str | None = None) -> list[str]:
     """`layout` is "numbered" (`1-5.png`, the default) or "classes" (`shirt/1-5.png`)."""
     if layout not in (None, "numbered", "classes"):
         raise ValueError(f"layout is {layout!r}; use 'numbered' or 'classes'")
     image, label = _columns(data.schema)
     if layout == "classes" and label is None:
         raise SchemaError('layout="classes" needs a label column, and this data has only images.')
-    if target.split and is_output(target.path):
+    if request.split and is_output(request.path):
         problem = "Holds images that are not divided into splits; choose another folder"
-        raise FileExistsError(errno.EEXIST, problem, target.path)
-    path = os.path.join(target.path, target.split) if target.split else target.path
+        raise FileExistsError(errno.EEXIST, problem, request.path)
+    path = os.path.join(request.path, request.split) if request.split else request.path
     field = data.schema[image]
     if field.dtype is not bytes and field.encoding not in IMAGE_ENCODINGS:
         field = dataclasses.replace(field, encoding="png")
@@ -55,7 +55,9 @@ def write(data: Outgoing, target: Target, *, layout: str | None = None) -> list[
         return len(blobs), sum(map(len, blobs)), names_digest(names)
 
     totals = [0, 0, 0]
-    with folder_publication(path, target.overwrite, SIDECAR_NAME, lambda: _earlier(path)) as folder:
+    with folder_publication(
+        path, request.overwrite, SIDECAR_NAME, lambda: _earlier(path)
+    ) as folder:
         with contextlib.closing(data.batches(save)) as results:
             for sums in results:
                 totals = [total + part for total, part in zip(totals, sums, strict=True)]

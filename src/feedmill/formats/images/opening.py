@@ -8,13 +8,13 @@ import numpy as np
 from feedmill.core.field import IMAGE_ENCODINGS, Field, listed
 from feedmill.core.source import Source
 from feedmill.errors import FormatError, warn
+from feedmill.formats.damage import Report
 from feedmill.formats.images import survey
 from feedmill.formats.images.labels import LAYOUTS, Rows, class_rows, layout_of, numbered_rows
 from feedmill.formats.images.manifest import Manifest, read_manifest
 from feedmill.formats.images.source import ImageSource
 from feedmill.formats.images.tree import Folder, Tree, tree_of
-from feedmill.formats.protocol import Request, Splits
-from feedmill.formats.report import Report
+from feedmill.formats.protocol import ReadRequest, Splits
 from feedmill.storage.places import Place
 
 
@@ -22,7 +22,7 @@ def find(place: Place) -> Splits:
     return {name: folder.files for name, folder in tree_of(place).splits.items()}
 
 
-def check(request: Request) -> Report:
+def check(request: ReadRequest) -> Report:
     """Report an export that has lost or gained files, which `read` only warns about."""
     folder = tree_of(request.place).splits.get(request.split)
     problems = []
@@ -35,7 +35,7 @@ def check(request: Request) -> Report:
     return Report(len(request.files), problems)
 
 
-def read(request: Request, *, layout: str | None = None) -> Source:
+def read(request: ReadRequest, *, layout: str | None = None) -> Source:
     """`layout` is "numbered", "classes" or "unlabelled"; by default the names tell."""
     if layout is not None and layout not in LAYOUTS:
         raise ValueError(f"layout is {layout!r}; use one of {listed(LAYOUTS)}")
@@ -116,7 +116,7 @@ def _without_broken(rows: Rows) -> Rows:
     return Rows([rows.files[row] for row in kept], labels, rows.field)
 
 
-def _image_field(request: Request, tree: Tree, name: str, manifest: Manifest | None) -> Field:
+def _image_field(request: ReadRequest, tree: Tree, name: str, manifest: Manifest | None) -> Field:
     asked = request.schema.get(name)
     if asked and len(asked.shape) in (2, 3) and asked.dtype not in (bytes, str):
         is_encoded = asked.encoding in IMAGE_ENCODINGS

@@ -13,8 +13,8 @@ from feedmill.casting import cast
 from feedmill.codecs import images, png
 from feedmill.codecs.pixels import Header, joined_bytes, pixels_of
 from feedmill.errors import RowError
+from feedmill.formats.diagnosis import describe
 from feedmill.kernels.codes import Array
-from feedmill.storage.diagnosis import describe
 
 _OTHER_FORMATS = ("BMP", "WEBP", "TIFF", "GIF", "PPM")
 _ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102  # EXIF and TIFF tags.

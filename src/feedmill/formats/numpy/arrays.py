@@ -11,11 +11,11 @@ from feedmill import limits
 from feedmill.core import columns
 from feedmill.core.values import as_array
 from feedmill.errors import FormatError
+from feedmill.formats.diagnosis import describe
 from feedmill.kernels.codes import Array, Ints, view
 from feedmill.storage import unpacked
 from feedmill.storage.bombs import check_held
 from feedmill.storage.compression import open_stream, peek
-from feedmill.storage.diagnosis import describe
 from feedmill.storage.files import File, read_ranges
 from feedmill.storage.lazy import Lazy
 

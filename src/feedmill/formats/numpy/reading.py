@@ -10,11 +10,11 @@ from feedmill.core.field import Field, Schema, listed, require_columns
 from feedmill.core.fitting import widened
 from feedmill.core.source import Source
 from feedmill.errors import FormatError, SchemaError, warn
+from feedmill.formats.finding import by_split, split_of
 from feedmill.formats.numpy.arrays import MAGIC, StoredArray
 from feedmill.formats.numpy.source import Blobs, NumpySource, Rows, Runs, offsets_key, varying_axes
-from feedmill.formats.protocol import Request, Splits
+from feedmill.formats.protocol import ReadRequest, Splits
 from feedmill.formats.sidecar import Sidecar, read_sidecar
-from feedmill.formats.split_files import by_split, split_of
 from feedmill.formats.split_names import split_in
 from feedmill.storage import archives
 from feedmill.storage.compression import peek, without_suffix
@@ -97,7 +97,7 @@ def _entries(file: File) -> list[_Entry]:
     ]
 
 
-def read(request: Request) -> Source:
+def read(request: ReadRequest) -> Source:
     sidecars = [read_sidecar([file], file.name, "numpy") for file in request.files]
     if all(sidecars):
         parts, schema = _written(request, list(filter(None, sidecars)))
@@ -113,17 +113,17 @@ def read(request: Request) -> Source:
     return source
 
 
-def _is_cut(request: Request) -> bool:
+def _is_cut(request: ReadRequest) -> bool:
     plain = (f for f in request.files if request.on_error == "skip" and _members(f) is None)
     return any(StoredArray(file).keep_whole_rows() for file in plain)
 
 
-def _wanted(request: Request, names: list[str]) -> list[str]:
+def _wanted(request: ReadRequest, names: list[str]) -> list[str]:
     require_columns(request.columns or (), names)
     return [name for name in names if request.columns is None or name in request.columns]
 
 
-def _written(request: Request, sidecars: list[Sidecar]) -> tuple[dict[str, list[Rows]], Schema]:
+def _written(request: ReadRequest, sidecars: list[Sidecar]) -> tuple[dict[str, list[Rows]], Schema]:
     if any(sidecar.schema != sidecars[0].schema for sidecar in sidecars):
         return _side_by_side(request, sidecars)
     schema = {name: sidecars[0].schema[name] for name in _wanted(request, list(sidecars[0].schema))}
@@ -136,7 +136,7 @@ def _written(request: Request, sidecars: list[Sidecar]) -> tuple[dict[str, list[
 
 
 def _side_by_side(
-    request: Request, sidecars: list[Sidecar]
+    request: ReadRequest, sidecars: list[Sidecar]
 ) -> tuple[dict[str, list[Rows]], Schema]:
     pairs = zip(request.files, sidecars, strict=True)
     owners = [(name, file, sidecar) for file, sidecar in pairs for name in sidecar.schema]
@@ -172,7 +172,7 @@ def _assembled(file: File, members: dict[str, File] | None, sidecar: Sidecar, na
     return rows
 
 
-def _found(request: Request) -> tuple[dict[str, list[Rows]], Schema]:
+def _found(request: ReadRequest) -> tuple[dict[str, list[Rows]], Schema]:
     """The columns of files that another tool wrote."""
     arrays: dict[str, list[StoredArray]] = {}
     fixed, passed_over, classes = set(), [], None
@@ -231,7 +231,7 @@ def _is_images(array: StoredArray) -> bool:
     return is_shaped and array.dtype == np.uint8
 
 
-def _field(request: Request, name: str, arrays: list[StoredArray], own_name: str) -> Field:
+def _field(request: ReadRequest, name: str, arrays: list[StoredArray], own_name: str) -> Field:
     for array in arrays:
         can_skip = request.on_error == "skip" and len(arrays) == 1 and array.shape
         if can_skip and not array.dtype.hasobject and (lost := array.keep_whole_rows()):

@@ -17,10 +17,10 @@ from feedmill.core.field import Field, Schema, listed
 from feedmill.core.fitting import has_image_sides, missing_rows
 from feedmill.core.ragged import Ragged
 from feedmill.errors import RowError, SchemaError
+from feedmill.formats.finding import output_path
 from feedmill.formats.numpy.source import offsets_key, varying_axes
-from feedmill.formats.protocol import Outgoing, Target
+from feedmill.formats.protocol import WriteInput, WriteRequest
 from feedmill.formats.sidecar import OutputSet
-from feedmill.formats.split_files import output_path
 from feedmill.kernels.codes import Array, Bytes, view
 from feedmill.storage.compression import without_suffix
 from feedmill.storage.output import Draft, Sink
@@ -29,11 +29,13 @@ _SAFE_KEY = re.compile(r"\w[\w +-]{0,99}(/\w[\w +-]{0,99}){0,9}")
 _PIECE_BYTES = 4 << 20
 
 
-def write(data: Outgoing, target: Target) -> list[str]:
+def write(data: WriteInput, request: WriteRequest) -> list[str]:
     """One array if the name ends in .npy. Otherwise an .npz, which compression="gzip" deflates."""
-    path = output_path(target, "numpy", ".npz")
+    path = output_path(request, "numpy", ".npz")
     is_single = without_suffix(path).lower().endswith(".npy")
-    if not is_single and (target.compression not in (None, "gzip") or without_suffix(path) != path):
+    if not is_single and (
+        request.compression not in (None, "gzip") or without_suffix(path) != path
+    ):
         raise ValueError("an .npz is compressed inside: name it NAME.npz, with compression='gzip'")
     schema = {name: _checked(name, field) for name, field in data.schema.items()}
     keys = {n: n if _SAFE_KEY.fullmatch(n) else f"column.{i}" for i, n in enumerate(schema)}
@@ -43,21 +45,21 @@ def write(data: Outgoing, target: Target) -> list[str]:
             f"an .npy file holds one array, but this data needs {listed(empty)}. Write an .npz, "
             "or choose a column with select_columns()."
         )
-    with OutputSet(path, target.overwrite) as output:
+    with OutputSet(path, request.overwrite) as output:
         draft = output.draft(path)
         spool = _Spool(output.scratch(path), empty, offsets=empty.keys() - keys.values())
         pieces = data.batches(lambda batch, _: (row_count(batch), _arrays(batch, schema, keys)))
         with contextlib.closing(pieces):
             count = spool.fill(pieces)
-        with Sink(draft, target.compression if is_single else None) as sink:
+        with Sink(draft, request.compression if is_single else None) as sink:
             if is_single:
                 spool.copy(next(iter(empty)), sink.write)
             else:
-                _write_zip(spool, list(empty), sink, target.compression is not None)
+                _write_zip(spool, list(empty), sink, request.compression is not None)
             written = sink.finish()
         details: dict[str, Any] = {
             "arrays": keys,
-            **({"split": target.split} if target.split else {}),
+            **({"split": request.split} if request.split else {}),
         }
         return output.publish("numpy", schema, [(written, count)], details)
 

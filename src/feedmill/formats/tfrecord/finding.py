@@ -5,9 +5,10 @@ import re
 
 from feedmill import kernels
 from feedmill.errors import FormatError
+from feedmill.formats.diagnosis import recognise
+from feedmill.formats.finding import by_split
 from feedmill.formats.protocol import Splits
 from feedmill.formats.sidecar import read_json
-from feedmill.formats.split_files import by_split
 from feedmill.formats.split_names import split_in
 from feedmill.formats.tfrecord import tfds
 from feedmill.formats.tfrecord.framing import BLOCK_BYTES, starts_with_record
@@ -15,7 +16,6 @@ from feedmill.formats.tfrecord.metadata import set_path
 from feedmill.kernels.codes import HEADER_SIZE
 from feedmill.storage import shards
 from feedmill.storage.compression import peek, without_suffix
-from feedmill.storage.diagnosis import recognise
 from feedmill.storage.files import File
 from feedmill.storage.places import SIDECAR_SUFFIX, Place, is_remote_tfrecord
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from feedmill import kernels, limits
 from feedmill.errors import FeedmillError, FormatError, RowError
+from feedmill.formats.diagnosis import recognise
 from feedmill.kernels import codes
 from feedmill.kernels.codes import FOOTER_SIZE, FRAME_SIZE, HEADER_SIZE, Array, Ints, offsets_of
 from feedmill.storage.bombs import check_held
 from feedmill.storage.compression import open_stream, peek
-from feedmill.storage.diagnosis import recognise
 from feedmill.storage.files import File, UnskippableError
 
 BLOCK_BYTES = 2 << 20

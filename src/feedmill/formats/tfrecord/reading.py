@@ -13,11 +13,11 @@ from feedmill.core.dataset import (
 from feedmill.core.selection import SelectedSource
 from feedmill.core.source import Source
 from feedmill.errors import FormatError, warn
-from feedmill.formats.protocol import Request
-from feedmill.formats.report import Report, read_every_row
-from feedmill.formats.tfrecord.damage import Damage, examine
-from feedmill.formats.tfrecord.layout import layout_of
+from feedmill.formats.damage import Report, read_every_row
+from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.tfrecord.metadata import Group, groups_of
+from feedmill.formats.tfrecord.recovery import Damage, examine
+from feedmill.formats.tfrecord.schemas import layout_of
 from feedmill.formats.tfrecord.shard import Shard
 from feedmill.formats.tfrecord.source import TFRecordSource
 from feedmill.kernels.codes import Ints
@@ -26,7 +26,7 @@ from feedmill.storage import cache, shards
 from feedmill.storage.files import UnskippableError
 
 
-def whole_groups(request: Request) -> list[Group]:
+def whole_groups(request: ReadRequest) -> list[Group]:
     """The chosen files by set. An unfinished set, or one with a gap, is an error."""
     groups = groups_of(request.files)
     if request.place.kind in ("folder", "pattern") or request.place.is_archive:
@@ -34,7 +34,7 @@ def whole_groups(request: Request) -> list[Group]:
     return groups
 
 
-def read(request: Request) -> Source:
+def read(request: ReadRequest) -> Source:
     groups = whole_groups(request)
     members = [shard for group in groups for shard in group.shards]
     skips = request.on_error == "skip"
@@ -48,7 +48,7 @@ def read(request: Request) -> Source:
 
 
 def _without_damage(
-    request: Request,
+    request: ReadRequest,
     groups: list[Group],
     members: list[Shard],
     misfits: list[tuple[Shard, FormatError]],
@@ -94,7 +94,7 @@ def _undecodable(source: Source, members: list[Shard]) -> Ints:
     return np.frombuffer(entry.get_or_compute(compute), "<i8")
 
 
-def check(request: Request, visit: Callable[[Shard, Damage], None] | None = None) -> Report:
+def check(request: ReadRequest, visit: Callable[[Shard, Damage], None] | None = None) -> Report:
     """Every fault in the files' framing and metadata, found afresh. `visit` gets each shard."""
     problems: list[FormatError] = []
     groups = [Group([Shard(file) for file in request.files])]

@@ -9,7 +9,7 @@ from typing import Self
 
 from feedmill import kernels, limits
 from feedmill.errors import FormatError, warn
-from feedmill.formats.protocol import Request
+from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.reading import discover
 from feedmill.formats.split_names import choose_split
 from feedmill.formats.tfrecord.metadata import Group
@@ -34,7 +34,7 @@ def read_records(
     """
     with using_options(storage_options):
         place, _, splits = discover(path, "tfrecord")
-    request = Request(place, splits, choose_split(split, splits, place.path), {}, None, "raise")
+    request = ReadRequest(place, splits, choose_split(split, splits, place.path), {}, None, "raise")
     return _payloads(whole_groups(request))
 
 

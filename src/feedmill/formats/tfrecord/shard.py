@@ -8,8 +8,8 @@ import numpy as np
 
 from feedmill.errors import FormatError
 from feedmill.formats.tfrecord import framing
-from feedmill.formats.tfrecord.damage import Damage, intact_records, remembered_damage
 from feedmill.formats.tfrecord.framing import ANYWHERE, Block, Grid, Records
+from feedmill.formats.tfrecord.recovery import Damage, intact_records, remembered_damage
 from feedmill.kernels.codes import Ints
 from feedmill.storage import cache
 from feedmill.storage.files import File

@@ -13,7 +13,7 @@ from feedmill.core.source import Chunk, Source, Spread
 from feedmill.errors import RowError, warn
 from feedmill.formats.tfrecord.decoding import Decoder
 from feedmill.formats.tfrecord.framing import Block, Grid, Records
-from feedmill.formats.tfrecord.layout import RECORD, Layout
+from feedmill.formats.tfrecord.schemas import RECORD, Layout
 from feedmill.formats.tfrecord.shard import Shard
 from feedmill.kernels.codes import Ints, offsets_of
 from feedmill.pipeline.workers import ordered_map

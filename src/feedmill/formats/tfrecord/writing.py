@@ -15,9 +15,9 @@ from feedmill.core.field import IMAGE_ENCODINGS, Schema
 from feedmill.core.fitting import missing_rows
 from feedmill.core.source import WHOLE, Cuts
 from feedmill.errors import SchemaError
-from feedmill.formats.protocol import Outgoing, Target
+from feedmill.formats.finding import output_path
+from feedmill.formats.protocol import WriteInput, WriteRequest
 from feedmill.formats.sidecar import OutputSet
-from feedmill.formats.split_files import output_path
 from feedmill.formats.tfrecord.encoding import Encoded, encode_batch, stored_field
 from feedmill.formats.tfrecord.framing import read_blocks
 from feedmill.kernels.codes import HEADER_SIZE, Array, Ints
@@ -50,18 +50,20 @@ def output_set(path: str, overwrite: bool) -> OutputSet:
     return OutputSet(path, overwrite, [path, *earlier])
 
 
-def write(data: Outgoing, target: Target) -> list[str]:
-    check_compression(target.compression)
-    path = output_path(target, "tfrecord", ".tfrecord" + SUFFIXES.get(target.compression or "", ""))
+def write(data: WriteInput, request: WriteRequest) -> list[str]:
+    check_compression(request.compression)
+    path = output_path(
+        request, "tfrecord", ".tfrecord" + SUFFIXES.get(request.compression or "", "")
+    )
     data.may_widen = True
-    paths = shards.shard_paths(path, target.shards) if target.shards else [path]
-    with output_set(path, target.overwrite) as output:
+    paths = shards.shard_paths(path, request.shards) if request.shards else [path]
+    with output_set(path, request.overwrite) as output:
         drafts = [output.draft(path) for path in paths]
         total = data.length() if len(drafts) > 1 else 0
         if total is None:
-            parts = [_write_stream(data, drafts, output.scratch(path), target.compression)]
+            parts = [_write_stream(data, drafts, output.scratch(path), request.compression)]
         else:
-            job = functools.partial(_write_shards, drafts, total, target.compression)
+            job = functools.partial(_write_shards, drafts, total, request.compression)
             parts = data.share_out(job, len(drafts))
         files = [file for part in parts for file in part.files]
         for draft, (written, _) in zip(drafts, files, strict=True):
@@ -70,7 +72,7 @@ def write(data: Outgoing, target: Target) -> list[str]:
         for part in parts:
             _note(stored, part.stored)
         schema, encodings = _described(data.schema, stored)
-        details = {"encodings": encodings} | ({"split": target.split} if target.split else {})
+        details = {"encodings": encodings} | ({"split": request.split} if request.split else {})
         return output.publish("tfrecord", schema, files, details)
 
 
@@ -79,7 +81,7 @@ def _equal_runs(total: int, count: int) -> Cuts:
 
 
 def _write_shards(
-    drafts: list[Draft], total: int, compression: str | None, data: Outgoing, numbers: range
+    drafts: list[Draft], total: int, compression: str | None, data: WriteInput, numbers: range
 ) -> _Finished:
     """Some of the shards, in one pass. Their bytes do not depend on which come together."""
     cuts = _equal_runs(total, len(drafts)).part(numbers)
@@ -90,7 +92,7 @@ def _write_shards(
 
 
 def _write_stream(
-    data: Outgoing, drafts: list[Draft], scratch: Draft, compression: str | None
+    data: WriteInput, drafts: list[Draft], scratch: Draft, compression: str | None
 ) -> _Finished:
     stored: Schema = {}
     with contextlib.closing(_encoded(data, WHOLE, stored)) as encoded:
@@ -99,7 +101,7 @@ def _write_stream(
     return _Finished(files, stored)
 
 
-def _encoded(data: Outgoing, cuts: Cuts, stored: Schema) -> Generator[_Piece]:
+def _encoded(data: WriteInput, cuts: Cuts, stored: Schema) -> Generator[_Piece]:
     """The records, noting in `stored` how each column went into them."""
 
     def encode(batch: Batch, first: int) -> Encoded:

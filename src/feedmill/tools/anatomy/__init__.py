@@ -5,12 +5,12 @@ It explains and does not judge, so it also works on a file that `open` refuses.
 
 from typing import Any, NamedTuple
 
+from feedmill.formats.cursor import Cursor, EndOfBytesError, Span
+from feedmill.formats.diagnosis import recognise
 from feedmill.formats.tfrecord.framing import compression_of
 from feedmill.storage.compression import peek
-from feedmill.storage.diagnosis import recognise
 from feedmill.storage.files import File
 from feedmill.tools.anatomy import arrays, records
-from feedmill.tools.anatomy.cursor import Cursor, EndOfBytesError, Span
 
 _HEAD_BYTES = 16 << 20  # Room for a whole first record, unless it is a very large one.
 _PLAIN_LINES, _PLAIN_WIDTH = 8, 16

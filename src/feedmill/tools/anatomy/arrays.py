@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from feedmill.storage.diagnosis import recognise
-from feedmill.tools.anatomy.cursor import Cursor
+from feedmill.formats.cursor import Cursor
+from feedmill.formats.diagnosis import recognise
 from feedmill.tools.preview import shape_text
 
 _VALUES = 8

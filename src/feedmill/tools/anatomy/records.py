@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from feedmill import kernels
+from feedmill.formats.cursor import Cursor, EndOfBytesError
 from feedmill.kernels.wire import masked
-from feedmill.tools.anatomy.cursor import Cursor, EndOfBytesError
 from feedmill.tools.preview import short_text
 
 _FIELDS_OF_A_MAP, _FIELDS_OF_A_LIST = 24, 4

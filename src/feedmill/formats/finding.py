@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 
 from feedmill.errors import FormatError
-from feedmill.formats.protocol import Splits, Target
+from feedmill.formats.protocol import Splits, WriteRequest
+from feedmill.formats.registry import entry_named
 from feedmill.formats.sidecar import read_json
 from feedmill.formats.split_names import split_in
-from feedmill.formats.table import entry_named
 from feedmill.storage.compression import without_suffix
 from feedmill.storage.files import File
 from feedmill.storage.places import SIDECAR_SUFFIX, Place
@@ -17,17 +17,17 @@ from feedmill.storage.shards import set_name
 from feedmill.storage.volumes import volume_of
 
 
-def output_path(target: Target, format: str, suffix: str) -> str:
+def output_path(request: WriteRequest, format: str, suffix: str) -> str:
     """With a split, or into a folder, the name says which split it is."""
-    folder, name = os.path.split(target.path)
+    folder, name = os.path.split(request.path)
     given = re.search(entry_named(format).written_as, without_suffix(name), re.IGNORECASE)
-    if volume_of(target.path).is_folder(target.path) or not name or (target.split and not given):
-        return os.path.join(target.path, f"{target.split or 'train'}{suffix}")
-    if target.split and given and target.split not in re.split(r"[-_.]", name):
+    if volume_of(request.path).is_folder(request.path) or not name or (request.split and not given):
+        return os.path.join(request.path, f"{request.split or 'train'}{suffix}")
+    if request.split and given and request.split not in re.split(r"[-_.]", name):
         return os.path.join(
-            folder, f"{name[: given.start()]}-{target.split}{name[given.start() :]}"
+            folder, f"{name[: given.start()]}-{request.split}{name[given.start() :]}"
         )
-    return target.path
+    return request.path
 
 
 def split_of(file: File, place: Place) -> str | None:

@@ -18,7 +18,7 @@ from feedmill.core.plan import Plan, auto_batch_size
 from feedmill.core.ragged import Ragged
 from feedmill.core.source import WHOLE, Chunk, Cuts
 from feedmill.errors import RowError, SchemaError
-from feedmill.formats.protocol import Outgoing
+from feedmill.formats.protocol import WriteInput
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage.progress import progress
 
@@ -56,7 +56,7 @@ def _reported(results: Generator[tuple[T, int]], label: str, total: int | None) 
             advance(rows)
 
 
-class DatasetRows(Outgoing):
+class DatasetInput(WriteInput):
     workers: int | None = None
 
     def __init__(self, dataset: Dataset, asked: Schema, keeps_encoded: bool, label: str) -> None:
@@ -112,7 +112,7 @@ class DatasetRows(Outgoing):
         return _reported(results, self._label, None if end is None else end - cuts.starts[0])
 
 
-class StreamedRows(Outgoing):
+class StreamInput(WriteInput):
     """Rows from an iterable, which is drawn on the caller's thread: it may hold a connection."""
 
     def __init__(self, rows: Iterable[Any], asked: Schema, keeps_encoded: bool, label: str) -> None:

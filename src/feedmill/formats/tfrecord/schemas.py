@@ -8,7 +8,7 @@ from typing import NamedTuple
 from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, require_columns
 from feedmill.core.fitting import or_missing, widened
 from feedmill.errors import SchemaError
-from feedmill.formats.protocol import Request
+from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.tfrecord.inference import survey_collection
 from feedmill.formats.tfrecord.metadata import Described, Group
 from feedmill.formats.tfrecord.shaping import wire_kind
@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     is_sample: bool = False  # Whether the records may hold keys that the schema should have.
 
 
-def layout_of(request: Request, groups: Sequence[Group]) -> Layout:
+def layout_of(request: ReadRequest, groups: Sequence[Group]) -> Layout:
     asked, columns = request.schema, request.columns
     shards = [shard for group in groups for shard in group.shards]
     if columns and columns != (RECORD,) and all(name in asked for name in columns):
@@ -102,7 +102,7 @@ def _common(a: Field, b: Field) -> Field:
     return common
 
 
-def _inferred(request: Request, groups: Sequence[Group], shards: Sequence[Shard]) -> Layout:
+def _inferred(request: ReadRequest, groups: Sequence[Group], shards: Sequence[Shard]) -> Layout:
     other_files = [files for split, files in request.splits.items() if split != request.split]
     survey, is_sample = survey_collection(shards, [list(map(Shard, fs)) for fs in other_files])
     size = survey.bytes // max(1, survey.examples + survey.others)
