@@ -97,8 +97,8 @@ def test_a_failing_disk_is_not_called_damage():
 
 
 def test_a_zstd_bomb_is_refused(monkeypatch):
-    monkeypatch.setattr(fm.limits, "TRUSTED_BYTES", 16 << 20)
-    assert isinstance(unpack(packed(bytes(8 << 20)) * 1000, "zstd")[1], LimitError)
+    monkeypatch.setattr(fm.limits, "TRUSTED_BYTES", 2 << 20)
+    assert isinstance(unpack(packed(bytes(8 << 20)) * 10, "zstd")[1], LimitError)
 
 
 @pytest.mark.parametrize("name", ["a.tfrecord.zst", "a.csv.zst", "a-idx2-ubyte.zst"])

@@ -17,12 +17,12 @@ from feedmill.errors import FormatError
 from feedmill.formats.diagnosis import describe
 from feedmill.formats.pickles import is_pickle, load_pickle
 from feedmill.kernels.codes import Array
-from feedmill.storage.archives import archive_errors, archive_kind, members
+from feedmill.storage.archives import archive_kind, members
 from feedmill.storage.compression import open_stream, peek, without_suffix
 from feedmill.storage.files import File, MemoryFile
+from feedmill.storage.tar import TarReader
 
 _SAVED_ARRAYS_BYTES = 256 << 20  # The largest form, Nielsen's float32 pickle, has 220 MB.
-_TAR_BUFFER_BYTES = 1 << 18
 # The keys of the four files, in the order of the table.
 _KERAS_KEYS = ("x_train.npy", "y_train.npy", "x_test.npy", "y_test.npy")
 _BOOK_KEYS = ("train_img", "train_label", "test_img", "test_label")
@@ -49,9 +49,9 @@ def files_inside(
     """Those of the wanted files that an archive, an .npz file or a pickle holds."""
     # CIFAR's binary batches have no known digests, so only the archive's can vouch for them.
     names = {file + end: file for file in wanted for end in ("", ".bin" if is_official else "")}
-    kind, (compression, head) = archive_kind(container), peek(container)
+    kind, head = archive_kind(container), peek(container)[1]
     if kind == "tar":
-        yield from _tar_members(container, compression, dataset, names)
+        yield from _tar_members(container, dataset, names)
     elif kind == "zip":
         inside = members(container)
         yield from ((names[plain_name(m.name)], m) for m in inside if plain_name(m.name) in names)
@@ -70,20 +70,14 @@ def files_inside(
 
 
 def _tar_members(
-    container: File, compression: str | None, dataset: NamedDataset, names: dict[str, str]
+    container: File, dataset: NamedDataset, names: dict[str, str]
 ) -> Iterator[tuple[str, File]]:
-    import tarfile
-
-    with (
-        archive_errors(container),
-        open_stream(container, compression) as stream,
-        tarfile.open(fileobj=stream, mode="r|", bufsize=_TAR_BUFFER_BYTES) as archive,
-    ):
-        for entry in archive:
-            file = names.get(plain_name(posixpath.basename(entry.name)))
-            if file and entry.isreg() and (member := archive.extractfile(entry)):
-                stored = member.read(2 * largest_size(dataset, file) + 1024)
-                yield file, MemoryFile(f"{container.path}/{entry.name}", stored)
+    with TarReader(container) as reader:
+        for member in reader:
+            file = names.get(plain_name(posixpath.basename(member.name)))
+            if file and member.link is None:
+                stored = reader.read(member, 2 * largest_size(dataset, file) + 1024)
+                yield file, MemoryFile(f"{container.path}/{member.name}", stored)
 
 
 def _npy(member: File) -> Any:

@@ -1,47 +1,137 @@
 """The members of zip and tar archives, as Files. Nothing is extracted under a member's name."""
 
+import codecs
 import contextlib
 import io
 import posixpath
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, BinaryIO, cast
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, cast
 
-from feedmill.errors import FeedmillError, FormatError, warn
+from feedmill.errors import FeedmillError, FormatError
 from feedmill.kernels.codes import Bytes, view
 from feedmill.storage.bombs import LimitError, check_unpacked
 from feedmill.storage.compression import peek
-from feedmill.storage.files import File
+from feedmill.storage.files import File, UnskippableError
 from feedmill.storage.lazy import Lazy
+from feedmill.storage.tar_listing import list_tar
 from feedmill.storage.unpacked import seekable
+from feedmill.storage.zip_names import names_of
 
 if TYPE_CHECKING:
-    import tarfile
     import zipfile
 
-# zipfile unpacks these without a bound, whatever size the member claims.
-_UNBOUNDED_METHODS = {12: "bzip2", 14: "LZMA"}
+# zipfile lacks most of these, and unpacks bzip2 and LZMA without a bound.
+_UNREADABLE_METHODS = {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "zstd", 95: "xz", 98: "PPMd"}
+_IS_ENCRYPTED = 1
 
 
-def archive_kind(file: File) -> str | None:
-    """By content: "zip", "tar" (which may be compressed) or None."""
+def archive_kind(file: File) -> Literal["zip", "tar"] | None:
+    """By content. A tar may be compressed."""
     compression, head = peek(file)
     if compression is None and head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return "zip"
     return "tar" if head[257:262] == b"ustar" else None
 
 
-def members(file: File) -> list[File]:
-    """The regular files in an archive. A compressed tar is unpacked into the cache first."""
-    with archive_errors(file):
-        return list((_Zip(file) if archive_kind(file) == "zip" else _Tar(file)).members)
+def members(file: File, encoding: str | None = None) -> list[File]:
+    """The regular files in an archive. A compressed tar is unpacked into the cache first.
+
+    `encoding` is that of the names which the archive does not mark as UTF-8. A member may itself
+    be an archive; a plain tar in a plain tar is read in place.
+    """
+    if encoding is not None:
+        try:
+            codecs.lookup(encoding)
+        except LookupError:
+            raise ValueError(f"encoding is {encoding!r}, which Python does not know") from None
+    return (_Zip if archive_kind(file) == "zip" else _Tar)(file, encoding).members()
+
+
+class Archive(ABC):
+    """Members are known by their paths inside it. Of two with one path, the later counts."""
+
+    file: File
+
+    @abstractmethod
+    def members(self) -> list[File]: ...
+
+    @abstractmethod
+    def member(self, path: str) -> File | None: ...
+
+
+class _ListedArchive(Archive):
+    _members: dict[str, File]
+
+    def members(self) -> list[File]:
+        return list(self._members.values())
+
+    def member(self, path: str) -> File | None:
+        return self._members.get(path)
+
+
+class Member(File):
+    def __init__(self, archive: Archive, inner_path: str, size: int) -> None:
+        self.archive = archive
+        self.inner_path = inner_path
+        self._size = size
+        self.path = f"{archive.file.path}/{inner_path}"
+
+    @property
+    def address(self) -> str:
+        return f"{self.archive.file.address}/{self.inner_path}"
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def version(self) -> str:
+        return self.archive.file.version()
+
+    def sibling(self, name: str) -> File | None:
+        path = posixpath.join(posixpath.dirname(self.inner_path), name)
+        return None if "/" in name else self.archive.member(path)
+
+    def siblings(self) -> list[File]:
+        folder = self.path.rpartition("/")[0]
+        return [file for file in self.archive.members() if file.path.rpartition("/")[0] == folder]
+
+
+class _Tar(_ListedArchive):
+    def __init__(self, file: File, encoding: str | None) -> None:
+        listing = list_tar(file, encoding)
+        self.file, self.content = file, listing.content
+        places = zip(listing.names(), listing.offsets.tolist(), listing.sizes.tolist(), strict=True)
+        self._members = {
+            name: _TarMember(self, name, offset, size) for name, offset, size in places
+        }
+
+
+class _TarMember(Member):
+    def __init__(self, archive: _Tar, name: str, offset: int, size: int) -> None:
+        super().__init__(archive, name, size)
+        self.is_local = archive.content.is_local
+        self._content = archive.content
+        self._offset = offset
+
+    @property
+    def stored_size(self) -> float:
+        return self.size * self._content.stored_size / self._content.size
+
+    def container(self) -> tuple[File, int]:
+        outermost, start = self._content.container()
+        return outermost, start + self._offset
+
+    def read_into(self, offset: int, out: Bytes) -> None:
+        self._content.read_into(self._offset + offset, out)
 
 
 @contextlib.contextmanager
-def archive_errors(file: File) -> Iterator[None]:
-    """Turn the many errors of zipfile and tarfile into one that names the file."""
+def _zip_errors(file: File) -> Iterator[None]:
+    """Turn the many errors of zipfile into one that names the file."""
     try:
         yield
-    except (FeedmillError, MemoryError):
+    except (FeedmillError, MemoryError, Warning):
         raise
     except Exception as error:
         if isinstance(error, OSError) and error.errno:
@@ -50,93 +140,20 @@ def archive_errors(file: File) -> Iterator[None]:
         raise FormatError(message, file.path) from error
 
 
-class _Archive:
-    file: File
-    members: list["_Member"]
-
-
-class _Member(File):
-    def __init__(self, archive: _Archive, inner_path: str, size: int) -> None:
-        self._archive = archive
-        self._inner_path = posixpath.normpath(inner_path).lstrip("/")
-        self._size = size
-        self.path = f"{archive.file.path}/{self._inner_path}"
-        self.is_local = archive.file.is_local
-
-    @property
-    def address(self) -> str:
-        return f"{self._archive.file.address}/{self._inner_path}"
-
-    @property
-    def size(self) -> int:
-        return self._size
-
-    def version(self) -> str:
-        return self._archive.file.version()
-
-    def siblings(self) -> list[File]:
-        folder = posixpath.dirname(self._inner_path)
-        return [m for m in self._archive.members if posixpath.dirname(m._inner_path) == folder]
-
-
-class _Tar(_Archive):
-    def __init__(self, file: File) -> None:
-        import tarfile
-
-        self.file = file
-        content = seekable(file, peek(file)[0])
-        with tarfile.open(fileobj=content.stream(), mode="r:") as archive:
-            entries = {posixpath.normpath(entry.name): entry for entry in archive}
-            # tarfile takes a damaged or missing header for the end of the archive.
-            if content.read(archive.offset, tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                raise tarfile.ReadError(f"it is cut short or damaged at offset {archive.offset}")
-        self.members, left_out = [], []
-        for name, entry in entries.items():
-            stored = entries.get(_link_target(entry), entry)
-            if stored.isreg() and not stored.issparse():
-                self.members.append(
-                    _TarMember(self, name, stored.size, content, stored.offset_data)
-                )
-            elif entry.issym() or entry.islnk() or entry.issparse():
-                left_out.append(name)
-        if left_out:
-            warn(
-                f"{file.path} has {len(left_out)} links or sparse files, such as {left_out[0]!r}, "
-                "that cannot be read in place and are left out. Unpack it to read them."
-            )
-
-
-def _link_target(entry: "tarfile.TarInfo") -> str:
-    """The name in the archive that a link points to, or "" for any other entry."""
-    if not (entry.issym() or entry.islnk()):
-        return ""
-    folder = posixpath.dirname(entry.name) if entry.issym() else ""
-    return posixpath.normpath(posixpath.join(folder, entry.linkname))
-
-
-class _TarMember(_Member):
-    def __init__(self, archive: _Tar, name: str, size: int, content: File, offset: int) -> None:
-        super().__init__(archive, name, size)
-        self.is_local = content.is_local
-        self._content = content
-        self._offset = offset
-
-    @property
-    def stored_size(self) -> float:
-        return self.size * self._content.stored_size / self._content.size
-
-    def read_into(self, offset: int, out: Bytes) -> None:
-        self._content.read_into(self._offset + offset, out)
-
-
-class _Zip(_Archive):
-    def __init__(self, file: File) -> None:
+class _Zip(_ListedArchive):
+    def __init__(self, file: File, encoding: str | None) -> None:
         self.file = file
         self._opened: Lazy[zipfile.ZipFile] = Lazy(per_process=True)
-        entries = {entry.filename: entry for entry in self.opened().infolist()}
+        with _zip_errors(file):
+            entries: Sequence[zipfile.ZipInfo] = self.opened().infolist()
         # Of them all, since a bomb may be many small members, or members that overlap.
-        check_unpacked(sum(e.file_size for e in entries.values()), file.stored_size, file.path)
-        self.members = [_ZipMember(self, e) for e in entries.values() if not e.is_dir()]
+        self.unpacked_size = sum(entry.file_size for entry in entries)
+        check_unpacked(self.unpacked_size, file.stored_size, file.path)
+        self._members = {}
+        for number, name in enumerate(names_of(entries, encoding, file.path)):
+            if not name.endswith("/"):
+                path = posixpath.normpath(name).lstrip("/")
+                self._members[path] = _ZipMember(self, path, number, entries[number])
 
     def opened(self) -> "zipfile.ZipFile":
         import zipfile
@@ -144,32 +161,33 @@ class _Zip(_Archive):
         return self._opened.get(lambda: zipfile.ZipFile(seekable(self.file, None).stream()))
 
 
-class _ZipMember(_Member):
+class _ZipMember(Member):
     is_seekable = False
 
-    def __init__(self, archive: _Zip, entry: "zipfile.ZipInfo") -> None:
-        name = entry.filename
-        if not entry.flag_bits & 0x800:  # Many tools write UTF-8 names without saying so.
-            with contextlib.suppress(UnicodeError):
-                name = name.encode("cp437").decode()
-        super().__init__(archive, name.replace("\\", "/"), entry.file_size)
+    def __init__(self, archive: _Zip, path: str, number: int, entry: "zipfile.ZipInfo") -> None:
+        super().__init__(archive, path, entry.file_size)
+        self.is_local = archive.file.is_local
         self._zip = archive
-        self._name_in_zip = entry.filename
+        self._number = number
         self._packed_size = entry.compress_size
-        self._method = entry.compress_type
 
     @property
     def stored_size(self) -> float:
+        """At least its share of the archive: one array of zeros among real ones is no bomb."""
         outer = self._zip.file
-        return min(self._packed_size, outer.size) * outer.stored_size / outer.size
+        share = max(self._packed_size / outer.size, self.size / max(1, self._zip.unpacked_size))
+        return min(share, 1) * outer.stored_size
 
     def stream(self) -> BinaryIO:
-        if method := _UNBOUNDED_METHODS.get(self._method):
-            message = f"zip members packed with {method} are not read. Unpack the archive first."
-            raise LimitError(message, self.path)
-        check_unpacked(self.size, self.stored_size, self.path)
-        with archive_errors(self):
-            return cast(BinaryIO, _ZipStream(self, self._zip.opened().open(self._name_in_zip)))
+        with _zip_errors(self):
+            opened = self._zip.opened()
+            entry = opened.infolist()[self._number]
+            if entry.flag_bits & _IS_ENCRYPTED:
+                raise UnskippableError("it is encrypted. Unpack the archive first.", self.path)
+            if method := _UNREADABLE_METHODS.get(entry.compress_type):
+                message = f"zip members packed with {method} are not read. Unpack the zip first."
+                raise LimitError(message, self.path)
+            return cast(BinaryIO, _ZipStream(self, opened.open(entry)))
 
     def read_into(self, offset: int, out: Bytes) -> None:
         with self.stream() as stream:
@@ -187,11 +205,11 @@ class _ZipStream(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        with archive_errors(self._member):
+        with _zip_errors(self._member):
             return int(self._stream.seek(offset, whence))
 
     def readinto(self, buffer: Any) -> int:
-        with archive_errors(self._member):
+        with _zip_errors(self._member):
             return int(self._stream.readinto(view(buffer)))
 
     def close(self) -> None:

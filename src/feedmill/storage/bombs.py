@@ -1,6 +1,7 @@
 """Refusing small files that unpack to more than any real data does."""
 
 from feedmill import limits
+from feedmill.errors import remedied_by
 from feedmill.storage.files import File, UnskippableError
 
 
@@ -11,6 +12,17 @@ class LimitError(UnskippableError):
 def check_unpacked(size: int, stored_size: float, path: str) -> None:
     """Refuse to unpack `size` bytes out of `stored_size`."""
     _check_ratio(size, stored_size, "UNPACKED_RATIO", path)
+
+
+def check_written(size: int, stored_size: int, path: str) -> None:
+    """Refuse to publish what could not be opened again."""
+    if size > max(limits.TRUSTED_BYTES, limits.UNPACKED_RATIO * stored_size):
+        message = (
+            f"{size:,} bytes compress to only {stored_size:,}, so a reader would refuse the file "
+            "as a compression bomb (feedmill.limits.UNPACKED_RATIO). Write it without compression, "
+            "or in more shards."
+        )
+        raise remedied_by(LimitError(message, path), "compression", "shards")
 
 
 def check_held(size: int, file: File) -> None:

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Hashable, Iterator
 
 _MOST_IDLE = 64
+_MOST_PER_READ = 8
 _FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 # Re-entrant, since the garbage collector may end an abandoned pass in the middle of a call.
@@ -17,6 +18,17 @@ _lock = threading.RLock()
 _idle: dict[int, Hashable] = {}  # The key of each descriptor, least recently used first.
 _idle_by_key: dict[Hashable, list[int]] = {}
 _passes: set[object] = set()
+
+
+def _limit() -> int:
+    """How many files the process may have open: `ulimit -n`."""
+    limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+    return limit if limit > 0 else 1 << 20
+
+
+def most_per_read() -> int:
+    """How many descriptors a thread may hold at once, so that some dozens of threads can."""
+    return max(1, min(_MOST_PER_READ, _limit() // 128))
 
 
 def acquire(path: str, key: Hashable) -> int:
@@ -59,7 +71,8 @@ def _leave_pool(descriptor: int) -> int:
 
 
 def _trim() -> None:
-    while len(_idle) > (_MOST_IDLE if _passes else 0):
+    most = min(_MOST_IDLE, _limit() // 8) if _passes else 0
+    while len(_idle) > most:
         os.close(_leave_pool(next(iter(_idle))))
 
 

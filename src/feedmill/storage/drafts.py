@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 from feedmill import kernels
 from feedmill.kernels.codes import Bytes, view
+from feedmill.storage.bombs import check_written
 from feedmill.storage.compression import compressor
 from feedmill.storage.disk import DISK, Volume
 from feedmill.storage.files import File
@@ -48,6 +49,7 @@ class Sink:
         self._path = draft.path
         self._packer = compressor(compression) if compression else None
         self._size, self._crc, self._head, self._tail = 0, 0, b"", b""
+        self._unpacked_size = 0
         try:
             # A new file, since an earlier attempt that was given up for dead may write on.
             draft.volume.remove([draft.hidden_path])
@@ -65,6 +67,7 @@ class Sink:
         return OSError(error.errno, error.strerror, self._path)
 
     def write(self, data: Bytes) -> None:
+        self._unpacked_size += len(view(data))
         self._store(view(self._packer.compress(view(data)) if self._packer else data))
 
     def _store(self, data: memoryview) -> None:
@@ -81,6 +84,7 @@ class Sink:
     def finish(self) -> Written:
         if self._packer:
             self._store(view(self._packer.flush()))
+            check_written(self._unpacked_size, self._size, self._path)
         try:  # A network file system may report a full disk only now.
             self._file.finish()
         except OSError as error:

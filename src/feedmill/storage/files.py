@@ -17,7 +17,6 @@ from feedmill.kernels.codes import Array, Bytes, Ints, view
 from feedmill.storage import descriptors
 from feedmill.storage.scattered import read_scattered
 
-_FILES_PER_CALL = 8
 _SAMPLE_BYTES = 4096
 
 
@@ -81,6 +80,10 @@ class File(ABC):
     def on_disk(self) -> "LocalFile | None":
         """The local file with just these bytes, if there is one."""
         return None
+
+    def container(self) -> "tuple[File, int]":
+        """The outermost file that holds these bytes as they are, and where they begin in it."""
+        return self, 0
 
     def sibling(self, name: str) -> "File | None":
         """The file of this name in the same folder, if there is one."""
@@ -214,17 +217,26 @@ def read_ranges(
     files: Sequence[File], which: Ints, offsets: Ints, sizes: Ints, out: Array, targets: Ints
 ) -> None:
     """Read many ranges at once: range i comes from `files[which[i]]` to `out[targets[i]:]`."""
-    if len(files) == 1:
+    if len(files) == 1 and files[0].container()[0] is files[0]:
         _read_group(files, which, offsets, sizes, out, targets)
         return
+    used, which = np.unique(which, return_inverse=True)
+    files = [files[i] for i in used.tolist()]
+    # The members of a local tar are ranges of one file. Remote ones stay files of their own.
+    places = [file.container() if file.is_local else (file, 0) for file in files]
+    if any(start for _, start in places):
+        numbers = {file: i for i, file in enumerate(dict.fromkeys(file for file, _ in places))}
+        offsets = offsets + np.array([start for _, start in places], np.int64)[which]
+        which = np.array([numbers[file] for file, _ in places], np.int64)[which]
+        files = list(numbers)
     order = np.argsort(which, kind="stable")
-    used, firsts, which = np.unique(which[order], return_index=True, return_inverse=True)
-    bounds = [*firsts[::_FILES_PER_CALL].tolist(), len(order)]
-    for number, first in enumerate(range(0, len(used), _FILES_PER_CALL)):
-        group = [files[i] for i in used[first : first + _FILES_PER_CALL].tolist()]
-        part = slice(bounds[number], bounds[number + 1])
-        picks = order[part]
-        _read_group(group, which[part] - first, offsets[picks], sizes[picks], out, targets[picks])
+    # Remote files are requested side by side, so more of them go together.
+    step = descriptors.most_per_read() * (1 if all(file.is_local for file in files) else 4)
+    bounds = np.searchsorted(which[order], np.arange(0, len(files) + step, step)).tolist()
+    for number, first in enumerate(range(0, len(files), step)):
+        picks = order[bounds[number] : bounds[number + 1]]
+        group = files[first : first + step]
+        _read_group(group, which[picks] - first, offsets[picks], sizes[picks], out, targets[picks])
 
 
 def _read_group(

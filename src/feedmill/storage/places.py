@@ -1,12 +1,12 @@
 """From what a user types (a file, folder, archive, glob, shard spec or list) to Files."""
 
+import dataclasses
 import errno
 import functools
 import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Literal, TypeAlias, cast
 
 from feedmill.errors import FormatError
@@ -25,7 +25,7 @@ Paths: TypeAlias = PathArgument | Iterable[PathArgument]
 _TFRECORD_NAME = re.compile(r"\.tfrec(ords?)?(-\d+-of-\d+)?$", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Place:
     """The files that a path argument stands for.
 
@@ -36,6 +36,7 @@ class Place:
     path: str
     kind: Literal["file", "folder", "pattern", "list"]
     stored: tuple[File, ...]  # As they are on disk: an archive is still one file.
+    encoding: str | None = None  # Of the names in an archive, unless it marks them as UTF-8.
 
     @functools.cached_property
     def is_archive(self) -> bool:
@@ -53,7 +54,7 @@ class Place:
         """The files in natural order, with an archive's members in its stead."""
         if not self.is_archive:
             return self.stored
-        inside = archives.members(self.stored[0])
+        inside = archives.members(self.stored[0], self.encoding)
         return naturally_sorted(f for f in inside if not any(map(is_hidden, self.parts(f))))
 
     def parts(self, file: File) -> tuple[str, ...]:
@@ -84,8 +85,11 @@ def is_remote_tfrecord(file: File) -> bool:
     return not file.is_local and _TFRECORD_NAME.search(without_suffix(file.name)) is not None
 
 
-def locate(paths: Paths) -> Place:
-    """Find the files. A path that exists beats any other reading of it."""
+def locate(paths: Paths, encoding: str | None = None) -> Place:
+    """Find the files. A path that exists beats any other reading of it.
+
+    `encoding` is that of the names in an archive.
+    """
     is_one = isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable)
     texts = list(map(as_path, cast(Iterable[PathArgument], [paths] if is_one else paths)))
     remote = {}
@@ -93,7 +97,8 @@ def locate(paths: Paths) -> Place:
         from feedmill.storage.remote.places import locate_all
 
         remote = {address: Place(*found) for address, found in locate_all(addresses).items()}
-    places = [remote.get(text) or _locate_one(text) for text in texts]
+    places = [remote.get(text) or _locate_one(text, encoding) for text in texts]
+    places = [dataclasses.replace(place, encoding=encoding) for place in places]
     if not places:
         raise ValueError("the list of paths is empty")
     for place in places:
@@ -102,7 +107,7 @@ def locate(paths: Paths) -> Place:
     if len(places) == 1:
         return places[0]
     label = f"{places[0].path} and {len(places) - 1} more"
-    return Place(label, "list", tuple(file for place in places for file in place.files))
+    return Place(label, "list", tuple(file for place in places for file in place.files), encoding)
 
 
 def locate_file(path: PathArgument) -> File:
@@ -115,14 +120,14 @@ def locate_file(path: PathArgument) -> File:
     return files[0]
 
 
-def _locate_one(path: str) -> Place:
+def _locate_one(path: str, encoding: str | None) -> Place:
     if os.path.isdir(path):
         return Place(path, "folder", naturally_sorted(_walk(path, frozenset())))
     if os.path.isfile(path):
         return Place(path, "file", (LocalFile(path),))
     if os.path.exists(path):
         raise ValueError(f"{path} is a pipe or a device; save its content to a file first")
-    place = _shard_set(path) or _inside_archive(path) or _matches(path)
+    place = _shard_set(path) or _inside_archive(path, encoding) or _matches(path)
     if place is None:
         raise FileNotFoundError(errno.ENOENT, f"No such file or folder{_suggestion(path)}", path)
     return place
@@ -160,14 +165,14 @@ def _shard_set(path: str) -> Place | None:
     return Place(path, "pattern", files) if files else None
 
 
-def _inside_archive(path: str) -> Place | None:
+def _inside_archive(path: str, encoding: str | None) -> Place | None:
     outer = path
     while not os.path.exists(outer) and outer != os.path.dirname(outer):
         outer = os.path.dirname(outer)
     if not os.path.isfile(outer):
         return None
     wanted = outer + path[len(outer) :].replace(os.sep, "/").rstrip("/")
-    files = Place(outer, "file", (LocalFile(outer),)).files
+    files = Place(outer, "file", (LocalFile(outer),), encoding).files
     if exact := tuple(file for file in files if file.path == wanted):
         return Place(wanted, "file", exact)
     below = tuple(file for file in files if file.path.startswith(wanted + "/"))
