@@ -18,6 +18,7 @@ from feedmill.formats.tfrecord.examples import decode_example, encode_example
 from feedmill.formats.tfrecord.records import RecordWriter, read_records
 from feedmill.formats.writing import write
 from feedmill.pipeline.loader import Loader
+from feedmill.tools.audit import audit
 from feedmill.tools.verify import verify
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "RecordWriter",
     "SchemaError",
     "__version__",
+    "audit",
     "concat",
     "decode_example",
     "encode_example",

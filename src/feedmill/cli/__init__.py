@@ -25,6 +25,7 @@ COMMANDS: dict[str, str] = {
     "show": "feedmill.cli.show",
     "convert": "feedmill.cli.convert",
     "verify": "feedmill.cli.verify",
+    "audit": "feedmill.cli.audit",
     "salvage": "feedmill.cli.salvage",
     "index": "feedmill.cli.index",
     "demo": "feedmill.cli.demo",

@@ -21,9 +21,13 @@ _IMAGE_WORDS = ("image", "img", "pixel", "picture", "photo")
 _LABEL_WORDS = ("label", "class", "target")
 
 
+def is_named_as_image(name: str) -> bool:
+    return any(word in name.lower() for word in _IMAGE_WORDS)
+
+
 def _image_likeness(name: str, field: Field) -> int:
     """0 for a column that holds no images, and more the surer it is that one does."""
-    is_so_named = any(word in name.lower() for word in _IMAGE_WORDS)
+    is_so_named = is_named_as_image(name)
     if field.encoding in IMAGE_ENCODINGS:
         return 4 + (name == "image")
     if is_text(field) or not field.shape:

@@ -1,0 +1,54 @@
+"""The classes that rows belong to, by name, however their labels are stored."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from feedmill.core.columns import Column
+from feedmill.core.field import Field, array_dtype
+from feedmill.core.ragged import Ragged
+from feedmill.kernels.codes import Ints
+
+MOST_CLASSES = 30_000  # A column with more values than this holds no classes.
+
+
+class Memberships(NamedTuple):
+    """Row `rows[i]` of a batch is in the class `names[codes[i]]`. No pair comes twice."""
+
+    rows: Ints
+    codes: Ints
+    names: list[str]
+
+
+def memberships(column: Column, field: Field) -> Memberships | None:
+    """For single labels, lists of labels and one-hot rows. None for anything else.
+
+    A missing label is in no class, and nor is -1 where the classes have names.
+    """
+    if len(field.shape) > 1 or array_dtype(field).kind == "c":
+        return None
+    if isinstance(column, Ragged):
+        rows, labels = np.repeat(np.arange(len(column)), column.lengths), np.asarray(column.values)
+    elif column.ndim == 1 or column.shape[1] == 1:
+        rows, labels = np.arange(len(column)), column.reshape(-1)
+    elif column.dtype != object and np.isin(column, (0, 1)).all():
+        rows, labels = np.nonzero(column)
+    else:
+        return None
+    if labels.dtype.kind == "f":
+        rows, labels = rows[np.isfinite(labels)], labels[np.isfinite(labels)]
+        if (labels != np.rint(labels)).any() or (np.abs(labels) > 2**53).any():
+            return None
+        labels = labels.astype(np.int64)
+    if field.classes and labels.dtype.kind == "i":
+        rows, labels = rows[labels >= 0], labels[labels >= 0]
+    values, codes = np.unique(labels, return_inverse=True)
+    if isinstance(column, Ragged) and len(values):
+        rows, codes = np.divmod(np.unique(rows * len(values) + codes), len(values))
+    return Memberships(rows, codes, [class_name(value, field) for value in values.tolist()])
+
+
+def class_name(label: object, field: Field) -> str:
+    if field.classes and isinstance(label, int | np.integer) and 0 <= label < len(field.classes):
+        return field.classes[label]
+    return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
