@@ -24,7 +24,7 @@ fuzz: $(VENV)/has-feedmill $(VENV)/has-group-fuzz
 	$(BIN)/python -m fuzz $(ARGS)
 
 clean:
-	rm -rf $(VENV) build src/*.egg-info src/feedmill/kernels/_native.*
+	rm -rf $(VENV) build src/*.egg-info src/feedmill/kernels/_native.* src/feedmill/kernels/_turbo.*
 
 $(VENV)/has-pip:
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else \
@@ -33,7 +33,7 @@ $(VENV)/has-pip:
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
 	@touch $@
 
-$(VENV)/has-feedmill: $(VENV)/has-pip pyproject.toml setup.py $(wildcard src/feedmill/kernels/c/*)
+$(VENV)/has-feedmill: $(VENV)/has-pip pyproject.toml setup.py $(wildcard src/feedmill/kernels/c/*.[ch] src/feedmill/kernels/c/*/*)
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 

@@ -7,6 +7,7 @@ import os
 import platform
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
 
 import feedmill as fm
@@ -53,12 +54,13 @@ def describe_machine():
     versions = ", ".join(f"{name} {installed[name].version}" for name in names if name in installed)
     return (
         f"{cores} cores of {models[0] if models else platform.machine()}, {platform.system()}, "
-        f"Python {platform.python_version()}, {fm.kernels.active()} kernels\n{versions}"
+        f"Python {platform.python_version()}, {fm.kernels.active()} kernels, "
+        f"JPEG by {fm.kernels.jpeg_decoder()}\n{versions}"
     )
 
 
 def warm_page_cache(path):
-    for file in path.iterdir() if path.is_dir() else [path]:
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
         file.read_bytes()
 
 
@@ -117,10 +119,11 @@ def print_row(cells):
 def main():
     options = parse_arguments()
     names, notes, is_sound = options.jobs or list(JOBS), [], True
-    for file in dict.fromkeys(JOBS[name].input for name in names if JOBS[name].input):
-        if not (options.inputs / file).exists():
+    for job in (JOBS[name] for name in names):
+        if job.input and not (options.inputs / job.input).exists():
             with new_process({}) as call:
-                call(inputs.make, options.inputs, file, options.mnist)
+                make = job.make or partial(inputs.make, mnist=options.mnist)
+                call(make, options.inputs, job.input)
     print(f"{describe_machine()}\nMedians over {options.turns} turns after a warm-up.\n")
     print_row(COLUMNS)
     print_row("-" * width for width in COLUMNS.values())

@@ -87,7 +87,7 @@ def _rows(name, inputs, rng):
             yield {"image": _encoded(mosaic, "JPEG", quality=90), "label": [number % 10]}
 
 
-def _write_examples(path, rows):
+def write_examples(path, rows):
     import tensorflow as tf
 
     with tf.io.TFRecordWriter(str(path)) as writer:
@@ -147,7 +147,7 @@ def make(inputs: Path, name: str, mnist: Path | None) -> None:
     elif name == CIFAR:
         _write_cifar(draft, rng)
     else:
-        _write_examples(draft, _rows(name, inputs, rng))
+        write_examples(draft, _rows(name, inputs, rng))
     if name in (CIFAR, "jpeg.tfrecord"):
         _note_path(inputs, name).write_text("smooth noise in place of photographs")
     draft.rename(path)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import checks, ours, peers
+from benchmarks import checks, ours, peers, photos
 from benchmarks.inputs import CIFAR
 
 
@@ -27,6 +27,16 @@ class Job(NamedTuple):
     takes_stand_in: bool = True
     beats_without_c: str | None = None  # The peer that even the NumPy twins must beat.
     most_bytes: float | None = None  # What feedmill may store, as a multiple of the peer's.
+    make: Callable | None = None  # `make(inputs, name)` writes an input that inputs.py does not.
+
+
+def _photo_job(name, write, must_reach, goal, peer):
+    """The recipe on the photos as `write` stores them."""
+    return Job(
+        name, must_reach, goal, partial(photos.ours, name=name),
+        [peer._replace(check=photos.check_peer)], checks.in_any_order,
+        expected=partial(photos.by_pillow, name=name), make=partial(photos.make, write),
+    )  # fmt: skip
 
 
 JOBS = {
@@ -83,5 +93,11 @@ JOBS = {
     "png-export": Job(
         "mnist", 4, 8, partial(ours.write, name="out", format="images"),
         [Peer("Pillow", peers.pillow_export)], checks.written_pngs, most_bytes=1.3,
+    ),
+    "photos": _photo_job(
+        "photos", photos.write_folder, 2, 3, Peer("DataLoader", photos.torch_folder)
+    ),
+    "photos-tfrecord": _photo_job(
+        "photos.tfrecord", photos.write_tfrecord, 1.6, 2.5, Peer("tf.data", photos.tf_records)
     ),
 }  # fmt: skip

@@ -18,18 +18,21 @@ ROOT = Path(__file__).parent.parent
 # An allocation of more than 1 GB becomes a MemoryError, which is a finding.
 ASAN_OPTIONS = "detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=1024"
 ASAN_OPTIONS += ":malloc_context_size=0:quarantine_size_mb=32"  # For speed.
-PARSED_IN_C = ("example", "framing", "png")  # Their small objects get guard zones too.
+PARSED_IN_C = ("example", "framing", "png", "jpeg")  # Their small objects get guard zones too.
 
 
 def build(tree):
     for package in (ROOT / "src/feedmill", ROOT / "fuzz"):
-        ignored = shutil.ignore_patterns("_native.*", "__pycache__")
+        ignored = shutil.ignore_patterns("*.so", "__pycache__")
         shutil.copytree(package, tree / package.name, ignore=ignored, dirs_exist_ok=True)
     kernels = tree / "feedmill/kernels"
     flags = "-std=c11 -O1 -g -shared -fPIC -DPy_LIMITED_API=0x030B0000 -fno-sanitize-recover=all"
     command = ["clang", *flags.split(), "-fsanitize=address,undefined,fuzzer-no-link"]
-    command += [f"-I{sysconfig.get_path('include')}", *kernels.glob("c/*.c")]
-    subprocess.run([*command, "-o", kernels / "_native.abi3.so"], check=True)
+    command += [f"-I{sysconfig.get_path('include')}"]
+    shared = [kernels / f"c/{name}.c" for name in ("convolve", "cpu", "resample")]
+    turbo = [*kernels.glob("c/turbo/*.c"), *shared, "-ljpeg"]
+    for name, sources in [("_native", kernels.glob("c/*.c")), ("_turbo", turbo)]:
+        subprocess.run([*command, *sources, "-o", kernels / f"{name}.abi3.so"], check=True)
 
 
 def children_seconds():

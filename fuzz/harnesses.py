@@ -26,7 +26,8 @@ from feedmill.formats.tfrecord.tensor import parse_tensor, serialize_tensor
 from feedmill.kernels.twins.png import chunks
 from fuzz import samples
 from fuzz.outcomes import agreed, opened, outcome, plain, written
-from fuzz.samples import PIXELS, framed, picture
+from fuzz.photos import Jpeg, Resample
+from fuzz.samples import PIXELS, encoded, framed
 
 
 def is_chosen(data):
@@ -210,7 +211,7 @@ class Png:
     def seeds(self):
         noise = np.random.default_rng(0).integers(0, 4, (24, 24, 3), np.uint8).cumsum(1, np.uint8)
         for mode in ("1", "L", "LA", "P", "RGB", "RGBA"):
-            yield from (picture(PIXELS[0], mode, compress_level=0), picture(noise, mode))
+            yield from (encoded(PIXELS[0], mode, compress_level=0), encoded(noise, mode))
         yield from png.encode(PIXELS[:1].astype(np.uint16))
 
     def check(self, data):
@@ -254,7 +255,5 @@ class Numpy:
         opened({name: data}, name, format="numpy")
 
 
-HARNESSES = {
-    kind.__name__.lower(): kind()
-    for kind in (Example, Png, Framing, Metadata, Pickle, Csv, Idx, Cifar, Tensor, Numpy)
-}
+_KINDS = (Example, Png, Jpeg, Resample, Framing, Metadata, Pickle, Csv, Idx, Cifar, Tensor, Numpy)
+HARNESSES = {kind.__name__.lower(): kind() for kind in _KINDS}

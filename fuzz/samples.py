@@ -16,7 +16,7 @@ TABLE = {"x": np.array([0.5, 1e9, -3]), "n": np.array([1, -2, 300]), "s": ["a", 
 MIXED = {**LABELLED, **TABLE, "r": fm.Ragged.from_rows([[1], [], [2, 3]])}
 
 
-def picture(pixels, mode=None, format="png", **options):
+def encoded(pixels, mode=None, format="png", **options):
     image, out = Image.fromarray(pixels), io.BytesIO()
     (image.convert(mode) if mode else image).save(out, format, **options)
     return out.getvalue()
@@ -27,7 +27,7 @@ def examples():
     rows = [
         {"a": [1, -1, 300], "b": [0.5, 2.0], "c": b"text"},
         {"a": list(range(0, 4000, 99)), "c": [b"", b"x"], "s": steps},
-        {"a": 1, "c": picture(PIXELS[0])},
+        {"a": 1, "c": encoded(PIXELS[0])},
     ]
     return list(map(fm.encode_example, rows))
 
@@ -45,7 +45,7 @@ def tfds():
         "box": {"tensor": {"shape": {"dimensions": ["2"]}, "dtype": "float32", "encoding": "none"}},
         "ids": {"sequence": {"feature": {"tensor": {"dtype": "int32"}}, "length": "-1"}},
     }
-    row = {"image": picture(PIXELS[0]), "label": 1, "text": "a", "box": [0.5, 1.0], "ids": [1, 2]}
+    row = {"image": encoded(PIXELS[0]), "label": 1, "text": "a", "box": [0.5, 1.0], "ids": [1, 2]}
     info = {"name": "d", "splits": [{"name": "train", "shardLengths": ["1"]}]}
     return {
         "d-train.tfrecord-00000-of-00001": framed([fm.encode_example(row)]),

@@ -53,6 +53,18 @@ def cache(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture(params=["libjpeg-turbo", "simplejpeg", "pillow"])
+def each_jpeg_decoder(request, monkeypatch):
+    """Runs the package on each way to decode JPEGs in turn."""
+    from feedmill import kernels
+
+    monkeypatch.setenv("FEEDMILL_JPEG", request.param)
+    kernels.jpeg_library.cache_clear()
+    request.addfinalizer(kernels.jpeg_library.cache_clear)
+    if kernels.jpeg_decoder() != request.param:
+        pytest.skip(f"{request.param} is not available")
+
+
 def _forbid_skip(report):
     if report.skipped and os.environ.get("FEEDMILL_TEST_ALL"):
         report.outcome = "failed"

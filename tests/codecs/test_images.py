@@ -9,7 +9,7 @@ from PIL import Image
 
 from feedmill import Field, limits
 from feedmill.casting import objects
-from feedmill.codecs import images, jpeg
+from feedmill.codecs import images
 from feedmill.core.decoding import Decode, common_field
 from feedmill.errors import RowError
 
@@ -23,14 +23,6 @@ def decoded(blob):
     np.testing.assert_array_equal(fixed, varying, strict=True)
     assert fixed.flags.writeable and varying.flags.writeable and varying.flags.c_contiguous
     return fixed
-
-
-@pytest.fixture(params=["simplejpeg", "pillow"])
-def jpeg_library(request, monkeypatch, oracle):
-    if request.param == "pillow":
-        monkeypatch.setattr(jpeg, "_accelerator", lambda: None)
-    else:
-        oracle("simplejpeg")
 
 
 @pytest.mark.parametrize("interlaced", [False, True])
@@ -68,7 +60,7 @@ def test_a_transparent_colour_counts_only_where_there_is_alpha():
     [{}, {"subsampling": 0}, {"subsampling": 1}, {"progressive": True}, {"keep_rgb": True}],
     ids=str,
 )
-def test_every_kind_of_jpeg_equals_pillows(jpeg_library, size, mode, options):
+def test_every_kind_of_jpeg_equals_pillows(each_jpeg_decoder, size, mode, options):
     blob = saved(Image.fromarray(noise(*size, 3)).convert(mode), "jpeg", **options)
     expected = np.array(opened(blob).convert("L" if mode == "L" else "RGB"))
     np.testing.assert_array_equal(decoded(blob), expected, strict=True)
@@ -80,7 +72,7 @@ def test_rare_subsampling_equals_pillows(oracle, subsampling):
     np.testing.assert_array_equal(decoded(blob), np.array(opened(blob)))
 
 
-def test_jpeg_metadata_and_stray_bytes_change_nothing(jpeg_library):
+def test_jpeg_metadata_and_stray_bytes_change_nothing(each_jpeg_decoder):
     blob = oriented(noise(8, 24, 3), 6, "jpeg", comment=saved(noise(5, 5), "jpeg"))
     padded = blob.replace(b"\xff\xfe", b"junk\xff\xff\xfe", 1)
     for each in (blob, padded):
@@ -89,7 +81,7 @@ def test_jpeg_metadata_and_stray_bytes_change_nothing(jpeg_library):
 
 
 @pytest.mark.parametrize("format", ["png", "jpeg"])
-def test_a_cut_image_is_damage_in_its_row(jpeg_library, format):
+def test_a_cut_image_is_damage_in_its_row(each_jpeg_decoder, format):
     blob = saved(noise(9, 9, 3), format)
     for size in range(0, len(blob) - 12, 3):
         for shape in ((9, 9, 3), (None, None, 3)):
@@ -170,8 +162,8 @@ def test_png_agrees_with_tensorflow_both_ways(oracle, channels, bits):
 
 
 def test_images_of_any_size_and_stride_are_encoded():
-    pictures = [noise(1, 1), noise(9, 4, 3)[::-1, ::2], noise(3, 5).T]
-    for pixels, blob in zip(pictures, images.encode(objects(pictures), "png"), strict=True):
+    originals = [noise(1, 1), noise(9, 4, 3)[::-1, ::2], noise(3, 5).T]
+    for pixels, blob in zip(originals, images.encode(objects(originals), "png"), strict=True):
         np.testing.assert_array_equal(np.array(opened(blob)), pixels)
     assert images.encode(noise(1, 8, 8, 1), "jpeg")[0] == saved(noise(8, 8), "jpeg", quality=95)
 

@@ -13,6 +13,24 @@ static int64_t lists[ROWS + 1], starts[ROWS], sizes[ROWS], order[COUNT];
 static uint8_t records[COUNT * 12];
 static float scaled[COUNT], normalized[COUNT], means[] = {.5f, .4f, .3f}, stds[] = {.2f, .3f, .7f};
 
+/* Shrinks and enlarges with each filter, in grey and in colour, flipped and padded. */
+static void resample(void) {
+    static uint8_t resampled[6][8][41 * 37 * 3];
+    fm_status status = FM_OK;
+    for (int kind = 0; kind < 6; kind++)
+        for (int i = 0; i < 8; i++) {
+            size_t channels = kind < 3 ? 1 : 3;
+            int64_t size[2] = {140, 150};
+            fm_axis axes[2] = {{i, 9 + 17 * i, i & 1, 0, 9 + 17 * i, 39, -1, 41, 0},
+                               {3, 147 - 18 * i, 0, 0.25, 146.5 - 18 * i, 40, 2, 37, i & 2}};
+            fm_bytes image = {(uint8_t *)words, 140 * 150 * channels};
+            fm_bytes out = {resampled[kind][i], 41 * 37 * channels};
+            status |= fm_resample_images((fm_list){&image, 1}, INTS(size), channels, BYTES(axes),
+                                         (fm_filter)(kind % 3), (fm_list){&out, 1});
+        }
+    SHOW(status, resampled);
+}
+
 static void run(void) {
     for (int i = 0; i < COUNT; i++) words[i] = (uint64_t)(order[i] = i);
     fm_mix_words(words, COUNT);
@@ -21,6 +39,7 @@ static void run(void) {
     SHOW(status, scaled);
     status = fm_normalize_pixels(pixels, BYTES(means), BYTES(stds), 100, BYTES(normalized));
     SHOW(status, normalized);
+    resample();
     status = fm_permute(INTS(order), COUNT, 7);
     SHOW(status, order);
 
@@ -42,7 +61,7 @@ static void run(void) {
 int main(int count, char **arguments) {
     fm_crc32c_init();
     fm_detect_cpu(count > 1 && strcmp(arguments[1], "features") == 0);
-    fprintf(stderr, "%s", fm_cpu.crc ? "hardware" : "portable");
+    fprintf(stderr, "%s", fm_cpu.crc && fm_cpu.neon ? "hardware" : "portable");
     run();
     return 0;
 }

@@ -1,4 +1,4 @@
-"""The kernel that writes many files."""
+"""The kernels that write and read many files."""
 
 import os
 
@@ -40,3 +40,18 @@ def test_a_range_outside_the_buffer_is_refused(write, tmp_path):
     with pytest.raises(ValueError, match="do not fit"):
         write(["a", "b"], [0, 4], [1, 3])
     assert not os.listdir(tmp_path)
+
+
+def test_reading_stops_at_a_file_that_has_changed_or_gone(run, write, tmp_path):
+    write(["a", "猫", "c", "d"], [0, 6, 1, 2], [3, 0, 5, 1])
+    paths = b"".join(os.fsencode(tmp_path / name) + b"\0" for name in "a猫cde")
+    stamps = np.zeros((5, 4), np.int64)
+    assert run.stamp_files(paths, stamps) == 4
+    status = os.stat(tmp_path / "c")
+    assert stamps[2].tolist() == [5, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+    known = stamps[:, :2].copy()
+    assert run.read_files(paths, known) == [b"abc", b"", b"bcdef", b"c"]
+    os.utime(tmp_path / "d", ns=(1, 1))
+    assert len(run.read_files(paths, known)) == 3
+    os.truncate(tmp_path / "c", 2)
+    assert run.read_files(paths, known) == [b"abc", b""]

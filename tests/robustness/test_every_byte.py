@@ -14,8 +14,8 @@ from fuzz.outcomes import outcome, read, save, written
 
 TINY = {"image": samples.PIXELS[:2, :2, :2, 0], "label": np.array([1, 0])}
 BATCH = pickle.dumps({"data": samples.PIXELS[:2, :2, :2].reshape(2, -1), "labels": [1, 0]}, 2)
-PNG = samples.picture(samples.PIXELS[0])
-JPEG = samples.picture(TINY["image"][0], format="jpeg", optimize=True)
+PNG = samples.encoded(samples.PIXELS[0])
+JPEG = samples.encoded(TINY["image"][0], format="jpeg", optimize=True)
 
 
 def zipped(name, content):

@@ -82,7 +82,7 @@ def test_the_manual_names_every_limit():
 @pytest.mark.parametrize("name", ["a.tar", "a.tar.gz", "a.zip"])
 @pytest.mark.filterwarnings("ignore::feedmill.errors.FeedmillWarning")
 def test_archive_members_stay_inside(tmp_path, cache, name):
-    own, secret = (samples.picture(samples.PIXELS[i]) for i in (0, 1))
+    own, secret = (samples.encoded(samples.PIXELS[i]) for i in (0, 1))
     (tmp_path / "secret.png").write_bytes(secret)
     (path := tmp_path / "inner" / name).parent.mkdir()
     members = ["a.png", "../out.png", f"{tmp_path}/absolute.png", "b/../../../deep.png"]

@@ -1,33 +1,45 @@
-"""PNG and JPEG, as stored: no rotation and no colour profile is applied."""
+"""Decoding and encoding image files, as stored: no rotation and no colour profile is applied."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from feedmill import limits
 from feedmill.casting import LossyCastError, cast, objects
-from feedmill.codecs import jpeg, png
+from feedmill.codecs import jpeg, other_formats, png
 from feedmill.codecs.pixels import Header as Header
-from feedmill.codecs.pixels import has_alpha, with_channels
+from feedmill.codecs.pixels import check_size, damage, has_alpha, with_channels
 from feedmill.errors import RowError
 from feedmill.kernels.codes import Array
 
 Shape: TypeAlias = tuple[int | None, ...]
 
+FORMATS = "PNG, JPEG, BMP, WebP, TIFF, GIF or PPM"
 _CHANNEL_NAMES = {1: "grey", 2: "grey with alpha", 3: "RGB", 4: "RGBA"}
 
 
 def encoding_of(blob: bytes) -> str | None:
+    """Which of the two formats that feedmill writes a file has, if either."""
     if blob.startswith(png.SIGNATURE):
         return "png"
     return "jpeg" if blob.startswith(jpeg.SIGNATURE) else None
 
 
+def is_image(blob: bytes) -> bool:
+    """Whether a file starts as one of any format that `decode` reads."""
+    return encoding_of(blob) is not None or other_formats.has_signature(blob)
+
+
 def header_of(blob: bytes) -> Header | None:
-    """The header of a PNG or JPEG, or None for anything else."""
-    return jpeg.header_of(blob) if blob.startswith(jpeg.SIGNATURE) else png.header_of(blob)
+    """What a file decodes to, or None if it is no image or its header is damaged."""
+    if blob.startswith(jpeg.SIGNATURE):
+        return jpeg.header_of(blob)
+    if blob.startswith(png.SIGNATURE):
+        return png.header_of(blob)
+    return other_formats.header_of(blob) if other_formats.has_signature(blob) else None
 
 
 def decode(blobs: Sequence[bytes], dtype: Any, shape: Shape) -> Array:
@@ -39,7 +51,7 @@ def decode(blobs: Sequence[bytes], dtype: Any, shape: Shape) -> Array:
     if None in shape:
         return _decode_varying(blobs, dtype, shape)
     if len(blobs):  # Memory is taken only for a size that an image bears out.
-        _check_sides(_checked_header(blobs[0], 0), 0, shape)
+        _check_sides(checked_header(blobs[0]), 0, shape)
     out = np.empty([len(blobs), *(side or 0 for side in shape)], dtype)
     for row in np.flatnonzero(~_decode_plain(blobs, out)).tolist():
         out[row] = _decode_one(blobs[row], row, dtype, shape)
@@ -53,17 +65,27 @@ def _decode_plain(blobs: Sequence[bytes], out: Array) -> Array:
         return np.zeros(len(blobs), bool)
     if blobs[0].startswith(png.SIGNATURE):
         return png.decode_plain(blobs, stack)
-    pairs = zip(blobs, stack, strict=True)
-    return np.array([b.startswith(jpeg.SIGNATURE) and jpeg.decode_plain(b, o) for b, o in pairs])
+    frames = jpeg.frames_of(blobs)
+    done = jpeg.are_plain(frames, out.dtype, out.shape[1:])
+    rows = np.flatnonzero(done).tolist()
+    done[rows] = jpeg.decode_plain([blobs[r] for r in rows], frames[rows], [out[r] for r in rows])
+    return done
 
 
 def _decode_varying(blobs: Sequence[bytes], dtype: np.dtype[Any], shape: Shape) -> Array:
-    alike: defaultdict[Header | None, list[int]] = defaultdict(list)
-    for row, blob in enumerate(blobs):
-        alike[header_of(blob)].append(row)
     decoded: list[Array | None] = [None] * len(blobs)
+    frames = jpeg.frames_of(blobs)
+    rows = np.flatnonzero(jpeg.are_plain(frames, dtype, shape)).tolist()
+    channels: Any = shape[2:]
+    outs = [np.empty((*size, *channels), dtype) for size in frames[rows, :2].tolist()]
+    done = jpeg.decode_plain([blobs[row] for row in rows], frames[rows], outs)
+    for row, pixels, is_done in zip(rows, outs, done.tolist(), strict=True):
+        decoded[row] = pixels if is_done else None
+    alike: defaultdict[Header | None, list[int]] = defaultdict(list)
+    for row in np.flatnonzero(frames[:, jpeg.HEIGHT] == 0).tolist():
+        alike[png.header_of(blobs[row])].append(row)
     for header, rows in alike.items():
-        if header and header.encoding == "png" and _fits_as_stored(header, dtype, shape):
+        if header and _fits_as_stored(header, dtype, shape):
             rows = [row for row in rows if not png.is_too_short(blobs[row], header)]
             sides = (header.height, header.width, header.channels)[: len(shape)]
             stack = np.empty((len(rows), *sides), dtype)
@@ -85,19 +107,29 @@ def _fits_as_stored(header: Header, dtype: np.dtype[Any], shape: Shape) -> bool:
     )
 
 
+def stored_pixels(blob: bytes) -> Array:
+    """One file as `(height, width, channels)`, in its own type. Raises RowError for a bad one."""
+    if other_formats.has_signature(blob):
+        with _as_damage(0):
+            return other_formats.decode(blob)
+    header = checked_header(blob)
+    pixels: Array = decode([blob], header.dtype, header[2:])[0]
+    return pixels
+
+
 def _decode_one(blob: bytes, row: int, dtype: np.dtype[Any], shape: Shape) -> Array:
-    header = _checked_header(blob, row)
+    header = checked_header(blob, row)
     _check_sides(header, row, shape)
     channels = 1 if len(shape) != 3 else header.channels if shape[2] is None else shape[2]
-    try:
+    with _as_damage(row):
         if header.encoding == "png":
             stored = png.decode(blob, header, has_alpha(channels))
-        else:
+        elif header.encoding == "jpeg":
             stored = jpeg.decode(blob, header)
-    except MemoryError:
-        raise
-    except Exception as error:  # Pillow raises many kinds.
-        raise damage(str(error), row) from None
+        else:
+            stored = other_formats.decode(blob)
+        if stored.shape[:2] != (header.height, header.width):
+            raise ValueError("its size is not that of its header")
     pixels = with_channels(stored, channels) if channels in _CHANNEL_NAMES else None
     if pixels is None:
         problem = f"the image is {_CHANNEL_NAMES[header.channels]}, which does not fit {shape}"
@@ -109,23 +141,28 @@ def _decode_one(blob: bytes, row: int, dtype: np.dtype[Any], shape: Shape) -> Ar
         raise MismatchError(problem, row, header, shape) from None
 
 
-def damage(cause: str, row: int = 0) -> RowError:
-    """The error for an image that cannot be decoded."""
-    return RowError(f"the image cannot be decoded: {cause}. Replace or remove it.", row, True)
+@contextlib.contextmanager
+def _as_damage(row: int) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except RowError as error:
+        raise RowError(str(error), row, error.is_damage) from None
+    except Exception as error:  # Pillow raises many kinds.
+        raise damage(str(error), row) from None
 
 
-def check_size(height: int, width: int, row: int = 0) -> None:
-    if height * width > limits.IMAGE_PIXELS:
-        limit = f"{limits.IMAGE_PIXELS:,} (feedmill.limits.IMAGE_PIXELS)"
-        raise damage(f"its {height} x {width} pixels are more than the limit of {limit}", row)
-
-
-def _checked_header(blob: bytes, row: int) -> Header:
+def checked_header(blob: bytes, row: int = 0) -> Header:
+    """The header of a file that is safe to decode. Raises RowError for any other."""
     header = header_of(blob)
     if header is None:
         if encoding := encoding_of(blob):
             raise damage(f"its {encoding.upper()} header is damaged or of an unsupported kind", row)
-        raise damage(f"it starts with {blob[:12]!r}, which is neither PNG nor JPEG", row)
+        if other_formats.has_signature(blob):
+            with _as_damage(row):
+                other_formats.decode(blob)
+        raise damage(f"it starts with {blob[:12]!r}, which is not {FORMATS}", row)
     check_size(header.height, header.width, row)
     if header.encoding == "png" and png.is_too_short(blob, header):
         raise damage(f"{len(blob)} bytes cannot hold {header.height} x {header.width} pixels", row)

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from feedmill import limits
+from feedmill.errors import RowError
 from feedmill.kernels.codes import Array
 from feedmill.kernels.twins.png import MODES
 
@@ -19,6 +21,17 @@ class Header(NamedTuple):
     height: int
     width: int
     channels: int
+
+
+def damage(cause: str, row: int = 0) -> RowError:
+    """The error for an image that cannot be decoded."""
+    return RowError(f"the image cannot be decoded: {cause}. Replace or remove it.", row, True)
+
+
+def check_size(height: int, width: int, row: int = 0) -> None:
+    if height * width > limits.IMAGE_PIXELS:
+        limit = f"{limits.IMAGE_PIXELS:,} (feedmill.limits.IMAGE_PIXELS)"
+        raise damage(f"its {height} x {width} pixels are more than the limit of {limit}", row)
 
 
 def has_colour(channels: int) -> bool:

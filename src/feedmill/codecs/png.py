@@ -16,12 +16,13 @@ from feedmill.kernels.twins.png import MODES, chunks
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 HEAD_SIZE = 33  # The signature and the IHDR chunk.
 _IHDR = struct.Struct(">IIBBBBB")  # Width, height, bits, colour type, two zeros, interlacing.
-_COLOUR_AT, _INTERLACING_AT = 25, 28
+_BITS_AT, _COLOUR_AT, _INTERLACING_AT = 24, 25, 28
 _PALETTE = 3
 _CHANNELS = {0: 1, 2: 3, _PALETTE: 3, 4: 2, 6: 4}
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
 _MOST_PIXELS_PER_BYTE = 8 * 1032  # One bit each, at the best ratio that deflate can reach.
 _SUB_FILTER = 1
+_PALETTE_CHUNKS = (b"PLTE", b"tRNS", b"bKGD", b"hIST", b"sBIT", b"iCCP")
 
 
 def header_of(blob: bytes) -> Header | None:
@@ -41,6 +42,24 @@ def _parsed_head(head: bytes) -> Header | None:
     if colour not in _CHANNELS or not width or not height:
         return None
     return Header("png", "uint16" if bits == 16 else "uint8", height, width, _CHANNELS[colour])
+
+
+def has_palette(blob: bytes) -> bool:
+    return blob[_COLOUR_AT] == _PALETTE
+
+
+def without_palette(blob: bytes) -> bytes | None:
+    """A grey file of a palette's indices, if they have 8 bits: its data is the very same."""
+    if blob[_BITS_AT] != 8:
+        return None
+    fields = blob[16:_COLOUR_AT] + b"\0" + blob[_COLOUR_AT + 1 : _INTERLACING_AT + 1]
+    kept, at = [SIGNATURE, _chunk(b"IHDR", fields)], HEAD_SIZE
+    while at < len(blob):
+        end = at + 12 + int.from_bytes(blob[at : at + 4])
+        if blob[at + 4 : at + 8] not in _PALETTE_CHUNKS:
+            kept.append(blob[at:end])
+        at = end
+    return b"".join(kept)
 
 
 def is_too_short(blob: bytes, header: Header) -> bool:

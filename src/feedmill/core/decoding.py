@@ -24,19 +24,29 @@ class Decode(ColumnTransform):
     def apply(self, batch: Batch, draw: Draw) -> Batch:
         column = batch[self.column]
         try:
-            return batch | {self.column: on_values(column, self._decode)}
+            return batch | {self.column: on_values(column, self.pixels)}
         except RowError as error:
             row = row_of_value(column, error.row) if innermost(column).size else 0
             raise RowError(f"column {self.column!r}: {error}", row, error.is_damage) from None
 
-    def _decode(self, blobs: Array) -> Array:
-        shape = split_image_shape(self.field)[1]
+    @property
+    def output_field(self) -> Field:
+        return self.field
+
+    def pixels(self, blobs: Array) -> Array:
+        """An array of files, decoded. Raises RowError for a bad one."""
         try:
-            pixels = images.decode(blobs.reshape(-1).tolist(), self.field.dtype, shape)
+            pixels = self._decode(blobs.reshape(-1), split_image_shape(self.field)[1])
         except images.MismatchError as error:
-            remedy = f"Pass {_wider_field(error, self.field.dtype)!r} for it in schema="
+            wider = _wider_field(error, self.field.dtype)
+            remedy = f"Pass {wider!r} for it in schema="
+            if (wider.dtype, wider.shape[:2]) == (self.field.dtype, self.field.shape[:2]):
+                remedy += ", or make transforms.rgb() the first map"
             raise RowError(f"{error}. {remedy}.", error.row) from None
         return pixels.reshape(*blobs.shape, *pixels.shape[1:])
+
+    def _decode(self, blobs: Array, shape: Shape) -> Array:
+        return images.decode(blobs.tolist(), self.field.dtype, shape)
 
     def output_schema(self, schema: Callable[[], Schema]) -> Schema:
         return schema()
@@ -76,7 +86,7 @@ def common_field(headers: Iterable[Header], sizes_may_vary: bool = False) -> Fie
     return Field(
         "uint16" if "uint16" in dtypes else "uint8",
         shape if count == 1 else (*shape, count),
-        encoding="png" if "png" in encodings else "jpeg",
+        encoding="jpeg" if encodings == {"jpeg"} else "png",
     )
 
 
@@ -86,4 +96,4 @@ def _wider_field(mismatch: images.MismatchError, dtype: np.dtype[np.generic]) ->
     expected = header._replace(channels=min(math.prod(side or 1 for side in shape[2:]), 4))
     channels = common_field([header, expected]).shape[2:] or shape[2:]
     wider = np.promote_types(dtype, header.dtype)
-    return Field(wider, (*shape[:2], *channels), encoding=header.encoding)
+    return Field(wider, (*shape[:2], *channels), encoding=common_field([header]).encoding)

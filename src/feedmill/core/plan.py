@@ -1,12 +1,14 @@
 """`Plan`: which columns to read and which steps to run, to give the columns that are wanted."""
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Generator, Sequence
 
 import numpy as np
 
 from feedmill.core.columns import Batch
+from feedmill.core.decoding import Decode
 from feedmill.core.field import Schema, array_dtype, fixed_size, require_columns
 from feedmill.core.fitting import has_image_sides
 from feedmill.core.source import Chunk, Cuts, Source, regroup, runs_of
@@ -37,7 +39,7 @@ class Plan:
                 continue
             self.steps.insert(0, (step if wanted is None else step.narrowed(wanted), stream))
             wanted = None if wanted is None else step.inputs(wanted)
-        self._fused = _fused(self.steps)
+        self._fused = _fused(_decoding_late(self.steps))
         # So many of the first steps give a row the same result among any other rows.
         self.row_wise_steps = [*(step.is_row_wise for step, _ in self._fused), False].index(False)
         require_columns(sorted(wanted or ()), source.schema)
@@ -101,11 +103,35 @@ class Plan:
             yield from map(self.read, pieces)
 
 
+def _decoding_late(steps: list[tuple[Transform, int]]) -> list[tuple[Transform, int]]:
+    """Each column is decoded just before the step that needs it, with which it may then fuse."""
+    ordered: list[tuple[Transform, int]] = []
+    waiting: list[Decode] = []
+    for step, stream in steps:
+        passing, waiting = waiting, []
+        for decode in passing:
+            # Decoding stays among the row-wise steps, which threads can share.
+            name = step.passes_on(decode.column) if step.is_row_wise else None
+            if name is None:
+                ordered.append((decode, stream))
+            else:
+                waiting.append(dataclasses.replace(decode, column=name))
+        if isinstance(step, Decode):
+            waiting.append(step)
+        else:
+            ordered.append((step, stream))
+    return [*ordered, *((decode, 0) for decode in waiting)]
+
+
 def _fused(steps: list[tuple[Transform, int]]) -> list[tuple[Transform, int]]:
-    fused = steps[:1]
-    for step, stream in steps[1:]:
-        before, first = fused[-1]
-        if stream == first + before.streams and (both := before.fused_with(step)):
+    """Steps merged where they can be. Each random one keeps the stream that it has alone."""
+    fused: list[tuple[Transform, int]] = []
+    for step, stream in steps:
+        before, first = fused[-1] if fused else (None, 0)
+        if before is None or not before.streams:
+            first = stream
+        follows = before is not None and (not step.streams or stream == first + before.streams)
+        if before is not None and follows and (both := step.fused_after(before)):
             fused[-1] = both, first
         else:
             fused.append((step, stream))

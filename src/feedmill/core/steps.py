@@ -71,9 +71,15 @@ class Transform(ABC):
         """A form of the step that may leave out the work for other columns."""
         return self
 
-    def fused_with(self, following: "Transform") -> "Transform | None":
+    def fused_after(self, before: "Transform") -> "Transform | None":
         """One quicker step that gives just what the two give in turn, if there is one."""
         return None
+
+    def passes_on(self, column: str) -> str | None:
+        """The name that a column has after this step, if the step does not look at its values."""
+        needed = self.inputs(frozenset())
+        is_used = needed is None or column in needed or self.touches(frozenset([column]))
+        return None if is_used else column
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,6 +131,7 @@ def _for_keeps(array: Array) -> Array:
 @dataclasses.dataclass(frozen=True)
 class KeepColumns(Transform):
     names: tuple[str, ...]
+    is_row_wise = True
 
     def apply(self, batch: Batch, draw: Draw) -> Batch:
         require_columns(self.names, batch)
@@ -180,6 +187,9 @@ class RenameColumns(Transform):
 
     def narrowed(self, wanted: frozenset[str]) -> "RenameColumns":
         return RenameColumns(self.new_names, wanted)
+
+    def passes_on(self, column: str) -> str:
+        return self.new_names.get(column, column)
 
 
 class ColumnTransform(Transform):

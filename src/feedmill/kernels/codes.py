@@ -27,6 +27,9 @@ MISSING, BYTES, FLOAT, INT64, STEPS = range(5)
 # (or steps), and where the body of its list lies in the buffer.
 KIND, COUNT, START, SIZE = range(4)
 
+FILTERS = ("nearest", "bilinear", "bicubic")
+NEAREST = 0
+
 HEADER_SIZE = 12
 FOOTER_SIZE = 4
 FRAME_SIZE = HEADER_SIZE + FOOTER_SIZE

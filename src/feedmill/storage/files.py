@@ -213,6 +213,39 @@ class _Stream(io.RawIOBase):
         return data
 
 
+def sizes_of(files: Sequence[File]) -> Ints:
+    """The size of each. Local files are looked at in one call, without the GIL."""
+    if set(map(type, files)) != {LocalFile}:
+        return np.array([file.size for file in files], np.int64)
+    local = cast(Sequence[LocalFile], files)
+    if unseen := [file for file in local if file._status is None]:
+        stamps = np.empty((len(unseen), 4), np.int64)
+        count = kernels.run.stamp_files(_joined_paths(unseen), stamps)
+        for file, stamp in zip(unseen, stamps[:count].tolist(), strict=False):
+            file._status = file._status or tuple(stamp)
+    return np.array([(file._status or file._first_seen())[0] for file in local], np.int64)
+
+
+def read_whole(files: Sequence[File], sizes: Ints) -> list[bytes]:
+    """The content of many small files, whose `sizes_of` are given."""
+    contents: list[bytes] = []
+    if set(map(type, files)) == {LocalFile}:
+        local: Any = files
+        stamps = np.array([file._status[:2] for file in local], np.int64)
+        contents = kernels.run.read_files(_joined_paths(local), stamps)
+    if rest := files[len(contents) :]:  # The general way also tells why a file cannot be read.
+        sizes = sizes[len(contents) :]
+        offsets = codes.offsets_of(sizes)
+        buffer, which = np.empty(offsets[-1], np.uint8), np.arange(len(rest), dtype=np.int64)
+        read_ranges(rest, which, np.zeros_like(sizes), sizes, buffer, offsets[:-1])
+        contents += kernels.run.slice_bytes(buffer, offsets[:-1], sizes)
+    return contents
+
+
+def _joined_paths(files: Sequence[LocalFile]) -> bytes:
+    return os.fsencode("\0".join([file._absolute for file in files]) + "\0")
+
+
 def read_ranges(
     files: Sequence[File], which: Ints, offsets: Ints, sizes: Ints, out: Array, targets: Ints
 ) -> None:

@@ -11,7 +11,6 @@ from PIL import Image, ImageOps
 import feedmill as fm
 from feedmill import transforms as T
 
-BILINEAR = Image.Resampling.BILINEAR
 CHANNELS = [(), (1,), (2,), (3,), (4,)]
 EVERY = {
     "normalize": T.normalize(0.5, 0.25, channels_first=True),
@@ -25,6 +24,9 @@ EVERY = {
     "random_crop": T.random_crop((5, 7), 2),
     "random_resized_crop": T.random_resized_crop((5, 7)),
     "random_flip": T.random_flip(),
+    "upside_down": T.random_flip(vertical=True),
+    "shorter": T.resize(6, fit="shorter", filter="bicubic"),
+    "nearest": T.resize((5, 7), filter="nearest"),
 }
 
 
@@ -129,15 +131,29 @@ def test_other_pixel_types_keep_their_range():
 
 @pytest.mark.parametrize("channels", [(), (3,), (4,)])
 @pytest.mark.parametrize("size", [(40, 20), (12, 60), (6, 6)])
-def test_resizing_equals_pillows(channels, size):
-    images = noise(2, *size, *channels)
-    for fit, oracle in [
-        ("stretch", lambda image: image.resize((20, 16), BILINEAR)),
-        ("crop", lambda image: ImageOps.fit(image, (20, 16), BILINEAR)),
-        ("pad", lambda image: ImageOps.pad(image, (20, 16), BILINEAR)),
+@pytest.mark.parametrize("filter", ["bilinear", "bicubic", "nearest"])
+def test_resizing_is_within_a_level_of_pillows(channels, size, filter):
+    images, method = noise(2, *size, *channels), Image.Resampling[filter.upper()]
+    shorter = [int(16 * side / min(size)) for side in size[::-1]]
+    for fit, wanted, oracle in [
+        ("stretch", (16, 20), lambda image: image.resize((20, 16), method)),
+        ("crop", (16, 20), lambda image: ImageOps.fit(image, (20, 16), method)),
+        ("pad", (16, 20), lambda image: ImageOps.pad(image, (20, 16), method)),
+        ("shorter", 16, lambda image: image.resize(shorter, method)),
     ]:
         expected = np.array([oracle(pillow(image)) for image in images])
-        assert_same(run(T.resize((16, 20), fit=fit), images), expected)
+        result = run(T.resize(wanted, fit=fit, filter=filter), images)
+        assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
+        assert np.abs(result - expected.astype(int)).max() <= (filter != "nearest")
+
+
+@pytest.mark.usefixtures("each_kernel_set")
+@pytest.mark.parametrize("dtype", [bool, np.int16, np.int64, np.float32])
+def test_the_nearest_neighbour_keeps_values_of_any_type(dtype):
+    images = noise(2, 12, 9)
+    transform = T.resize((5, 20), filter="nearest")
+    table = (np.arange(256) % 7 * (2**53 + 1) // 8191).astype(dtype)
+    assert_same(run(transform, table[images]), table[run(transform, images)])
 
 
 def test_a_sliver_survives_padding_and_cropping():
@@ -263,6 +279,8 @@ def test_a_missing_column_and_missing_seeds_are_explained():
         lambda: T.resize(2.5),
         lambda: T.resize((2, 3, 3)),
         lambda: T.resize(2, fit="fill"),
+        lambda: T.resize((2, 3), fit="shorter"),
+        lambda: T.resize(2, filter="lanczos"),
         lambda: T.random_crop(2, padding=-1),
         lambda: T.random_resized_crop(2, scale=(0.5, 2)),
         lambda: T.random_resized_crop(2, ratio=(2, 1)),

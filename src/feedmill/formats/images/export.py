@@ -10,6 +10,7 @@ import numpy as np
 
 from feedmill.casting import objects
 from feedmill.codecs import images
+from feedmill.codecs.transcoding import portable
 from feedmill.core.columns import Batch
 from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, listed, split_image_shape
 from feedmill.core.ragged import Ragged
@@ -97,7 +98,9 @@ def _columns(schema: Schema) -> tuple[str, str | None]:
 def _blobs(column: Any, encoding: str | None) -> list[bytes]:
     if isinstance(column, Ragged):  # Only the height varies.
         column = objects([column[row] for row in range(len(column))])
-    return list(images.encode(column, encoding) if encoding else column)
+    if encoding:
+        return list(images.encode(column, encoding))
+    return [portable(blob, rotates=False) if images.is_image(blob) else blob for blob in column]
 
 
 def _names(

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-import numpy as np
-
-from feedmill import kernels, limits
+from feedmill import limits
 from feedmill.casting import objects
+from feedmill.codecs import images
+from feedmill.codecs.transcoding import portable_all
 from feedmill.core.columns import Batch
 from feedmill.core.field import Schema
 from feedmill.core.source import Source, digest
 from feedmill.errors import FormatError, RowError
-from feedmill.formats.images.transcoding import portable
-from feedmill.kernels.codes import Array, Ints, offsets_of
+from feedmill.formats.diagnosis import describe
+from feedmill.kernels.codes import Array, Ints
 from feedmill.storage.bombs import check_held
-from feedmill.storage.files import File, read_ranges, sample_digest
+from feedmill.storage.files import File, read_whole, sample_digest, sizes_of
 
 T = TypeVar("T")
 
@@ -46,13 +46,15 @@ class ImageSource(Source):
 
     def _images(self, indices: Ints) -> Array:
         files = [self._files[index] for index in indices.tolist()]
-        blobs = []
-        for file, blob in zip(files, contents(files), strict=True):
-            try:
-                blobs.append(portable(blob, self._rotates))
-            except RowError as error:
-                raise error.at(file.path, None) from None
-        return objects(blobs)
+        blobs = contents(files)
+        try:
+            return objects(portable_all(blobs, self._rotates))
+        except RowError as error:
+            path, blob = files[error.row].path, blobs[error.row]
+            if images.is_image(blob):
+                raise error.at(path, None) from None
+            problem = f"this is no {images.FORMATS} image. {describe(blob[:512])}"
+            raise FormatError(problem, path) from None
 
     def fingerprint(self) -> bytes:
         labels = b"" if self._labels is None else self._labels.astype("<i8").tobytes()
@@ -76,12 +78,9 @@ def contents(files: Sequence[File]) -> list[bytes]:
     """The whole of each file."""
     if not files:
         return []
-    sizes = np.array([file.size for file in files], np.int64)
+    sizes = sizes_of(files)
     if sizes.max() > limits.RECORD_BYTES:
         problem = f"the file is over the limit of {limits.RECORD_BYTES:,} bytes for an image."
         raise FormatError(problem, files[int(sizes.argmax())].path)
     check_held(int(sizes.max()), files[int(sizes.argmax())])
-    offsets = offsets_of(sizes)
-    buffer, which = np.empty(offsets[-1], np.uint8), np.arange(len(files), dtype=np.int64)
-    read_ranges(files, which, np.zeros_like(sizes), sizes, buffer, offsets[:-1])
-    return kernels.run.slice_bytes(buffer, offsets[:-1], sizes)
+    return read_whole(files, sizes)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from feedmill.codecs.pixels import Header
+from feedmill.codecs.transcoding import portable_header, upright_pixels
 from feedmill.core.decoding import common_field
 from feedmill.core.field import Field
 from feedmill.errors import FormatError, RowError, warn
 from feedmill.formats.images.source import contents, spread
-from feedmill.formats.images.transcoding import portable_header, upright_pixels
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage import cache
 from feedmill.storage.files import File, UnskippableError
@@ -34,7 +34,7 @@ def image_field(files: Sequence[File], rotates: bool) -> Field:
         return json.dumps(sorted(header for header in headers if header)).encode()
 
     kind = "image-headers" if rotates else "stored-image-headers"
-    entry = cache.CacheEntry(seen, kind, version=1)
+    entry = cache.CacheEntry(seen, kind, version=2)
     headers = [Header(*header) for header in json.loads(bytes(entry.get_or_compute(survey)))]
     if len({header.dtype for header in headers}) > 1:
         warn(
@@ -55,7 +55,7 @@ def broken(files: Sequence[File]) -> set[File]:
             return upright_pixels(blob, rotates=False).size > 0
         return False
 
-    flags = cache.CacheEntry(seen, "sound-images", version=1).get_or_compute(
+    flags = cache.CacheEntry(seen, "sound-images", version=2).get_or_compute(
         lambda: bytes(map(bool, _each(seen, "Checking images", is_sound)))
     )
     return set(files) - {file for file, flag in zip(seen, flags, strict=True) if flag}

@@ -73,7 +73,7 @@ def _survey(shard: Shard, most_bytes: int | None) -> Survey:
         return survey.to_bytes()
 
     kind = f"survey-{most_bytes or 'all'}{'-intact' * bool(shard.damage)}"
-    entry = cache.CacheEntry([shard.file], kind, version=1)
+    entry = cache.CacheEntry([shard.file], kind, version=2)
     survey = Survey.from_bytes(bytes(entry.get_or_compute(compute)))
     if shard.count is None and (most_bytes is None or survey.bytes < most_bytes):
         shard.count = survey.examples + survey.others  # It saw them all, so `len` needs no pass.

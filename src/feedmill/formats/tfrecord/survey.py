@@ -7,7 +7,7 @@ import numpy as np
 
 from feedmill.codecs import images
 from feedmill.core.decoding import common_field
-from feedmill.core.field import Field
+from feedmill.core.field import IMAGE_ENCODINGS, Field
 from feedmill.errors import RowError, SchemaError
 from feedmill.formats.tfrecord import cells
 from feedmill.formats.tfrecord.cells import Key
@@ -139,7 +139,7 @@ def _seen(buffer: Array, found: Ints, is_sequence: bool, may_be_image: bool) -> 
     ):
         return seen
     blobs = cells.bytes_of(buffer, cells.values_of(buffer, lists, BYTES))
-    if not all(map(images.encoding_of, blobs)):
+    if not all(map(images.is_image, blobs)):
         return seen
     # An image with a broken header says nothing about the rest, and fails when it is decoded.
     return seen._replace(headers=_few(frozenset(filter(None, map(images.header_of, blobs)))))
@@ -153,7 +153,9 @@ def inferred_field(name: str, seen: Seen, is_sample: bool) -> Field:
             "in different records, and no column can hold both. Leave it out with columns=, or "
             "read the records one by one with read_records and decode_example."
         )
-    if seen.headers and seen.fewest == 1:
+    # Only GIFs or TIFFs may well be clips or volumes, so they stay bytes.
+    is_image = any(header.encoding in IMAGE_ENCODINGS for header in seen.headers or ())
+    if seen.headers and is_image and seen.fewest == 1:
         return common_field(seen.headers, sizes_may_vary=is_sample)
     dtype = _DTYPES[min(kinds or {kind for kind, _ in seen.kinds} or {BYTES})]
     shape: tuple[int | None, ...] = (None,)

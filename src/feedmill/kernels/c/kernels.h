@@ -36,6 +36,7 @@ typedef struct { fm_status status; size_t index; } fm_result;
 typedef struct { uint8_t *data; size_t size; } fm_bytes;
 typedef struct { int64_t *at; size_t count; } fm_ints;
 typedef struct { int64_t *starts, *sizes; size_t count; } fm_spans;
+typedef struct { fm_bytes *at; size_t count; } fm_list;
 
 static inline bool fm_inside(int64_t start, int64_t size, size_t limit) {
     return (uint64_t)start <= limit && (uint64_t)size <= limit - (uint64_t)start;
@@ -53,7 +54,7 @@ static inline uint32_t fm_load32_big(const uint8_t *p) {
 #endif
 
 /* cpu.c */
-typedef struct { bool crc, avx2; } fm_cpu_features;
+typedef struct { bool crc, avx2, neon; } fm_cpu_features;
 extern fm_cpu_features fm_cpu;
 void fm_detect_cpu(bool enabled);
 
@@ -106,7 +107,20 @@ void fm_inflate_init(void);
 bool fm_inflate(fm_bytes stream, fm_bytes out);
 
 /* files.c */
+enum { FM_STAMP_FIELDS = 4 };
 fm_result fm_write_files(fm_bytes paths, fm_bytes buffer, fm_spans contents);
+size_t fm_stamp_files(fm_bytes paths, fm_ints stamps);
+size_t fm_read_files(fm_bytes paths, const int64_t *stamps, fm_list contents);
+
+/* jpeg_headers.c */
+enum { FM_JPEG_FIELDS = 4 };
+fm_status fm_read_jpeg_headers(fm_list files, fm_ints out);
+
+/* resample.c */
+typedef enum { FM_NEAREST, FM_BILINEAR, FM_BICUBIC } fm_filter;
+typedef struct { double start, length, flips_part, low, high, size, offset, extent, flips_result; } fm_axis;
+fm_status fm_resample_images(fm_list images, fm_ints sizes, size_t channels, fm_bytes axes,
+                             fm_filter filter, fm_list outs);
 
 /* png.c */
 void fm_png_init(void);

@@ -1,37 +1,5 @@
 /* The Python binding: it borrows buffers, releases the GIL and calls a kernel. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-
-#include "kernels.h"
-
-#define WITHOUT_GIL(statement) Py_BEGIN_ALLOW_THREADS statement; Py_END_ALLOW_THREADS
-/* For little work, waiting to get the GIL back would cost more than releasing it gains. */
-#define WITHOUT_GIL_IF(is_large, statement) \
-    if (is_large) { WITHOUT_GIL(statement); } else { statement; }
-#define BINDING(name) static PyObject *name(PyObject *Py_UNUSED(module), PyObject *args)
-#define RELEASE(views) release(views, sizeof(views) / sizeof(views)[0])
-
-static void release(Py_buffer *views, size_t count) {
-    for (size_t i = 0; i < count; i++) PyBuffer_Release(&views[i]);
-}
-
-static fm_bytes as_bytes(Py_buffer view) { return (fm_bytes){view.buf, (size_t)view.len}; }
-static fm_ints as_ints(Py_buffer view) { return (fm_ints){view.buf, (size_t)view.len / 8}; }
-
-static fm_spans as_spans(Py_buffer starts, Py_buffer sizes) {
-    size_t shorter = (size_t)(starts.len < sizes.len ? starts.len : sizes.len);
-    return (fm_spans){starts.buf, sizes.buf, shorter / 8};
-}
-
-/* These two statuses are about the call, not the data, so they become exceptions here. */
-static bool raised(fm_status status) {
-    if (status == FM_NO_MEMORY) PyErr_NoMemory();
-    if (status == FM_OUT_OF_BOUNDS)
-        PyErr_SetString(PyExc_ValueError, "a kernel was given buffers that do not fit each other");
-    return status == FM_NO_MEMORY || status == FM_OUT_OF_BOUNDS;
-}
-
-static PyObject *nothing(fm_status status) { return raised(status) ? NULL : Py_NewRef(Py_None); }
+#include "binding.h"
 
 static PyObject *status_and_index(fm_result result) {
     return raised(result.status) ? NULL : Py_BuildValue("in", result.status, result.index);
@@ -41,7 +9,7 @@ BINDING(use_cpu_features) {
     int enabled;
     if (!PyArg_ParseTuple(args, "p", &enabled)) return NULL;
     fm_detect_cpu(enabled);
-    return Py_BuildValue("{sisi}", "crc", fm_cpu.crc, "avx2", fm_cpu.avx2);
+    return Py_BuildValue("{sisisi}", "crc", fm_cpu.crc, "avx2", fm_cpu.avx2, "neon", fm_cpu.neon);
 }
 
 BINDING(crc32c) {
@@ -118,20 +86,39 @@ BINDING(gather_rows) {
     return nothing(status);
 }
 
-/* This kernel keeps the GIL, since it makes Python objects. */
+/* A list of unfilled bytes objects, whose contents `contents` points to until it is freed. */
+static PyObject *blank_bytes(const int64_t *sizes, size_t step, size_t count, fm_list *contents) {
+    *contents = (fm_list){PyMem_Calloc(count + 1, sizeof(fm_bytes)), count};
+    PyObject *list = contents->at ? PyList_New((Py_ssize_t)count) : PyErr_NoMemory();
+    for (size_t i = 0; list && i < count; i++) {
+        int64_t size = sizes[i * step];
+        PyObject *item = size < 0 ? nothing(FM_OUT_OF_BOUNDS) : PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
+        if (!item) {
+            Py_CLEAR(list);
+            break;
+        }
+        contents->at[i] = (fm_bytes){(uint8_t *)PyBytes_AsString(item), (size_t)size};
+        PyList_SetItem(list, (Py_ssize_t)i, item);
+    }
+    return list;
+}
+
+static void copy_slices(const uint8_t *buffer, const int64_t *starts, fm_list to) {
+    for (size_t i = 0; i < to.count; i++) memcpy(to.at[i].data, buffer + starts[i], to.at[i].size);
+}
+
 BINDING(slice_bytes) {
     Py_buffer v[3];
     if (!PyArg_ParseTuple(args, "y*y*y*", &v[0], &v[1], &v[2])) return NULL;
     fm_spans ranges = as_spans(v[1], v[2]);
-    PyObject *list = PyList_New((Py_ssize_t)ranges.count);
-    for (size_t i = 0; list && i < ranges.count; i++) {
-        int64_t start = ranges.starts[i], size = ranges.sizes[i];
-        PyObject *item = fm_inside(start, size, (size_t)v[0].len)
-                             ? PyBytes_FromStringAndSize((char *)v[0].buf + start, (Py_ssize_t)size)
-                             : nothing(FM_OUT_OF_BOUNDS);
-        if (item) PyList_SetItem(list, (Py_ssize_t)i, item);
-        else Py_CLEAR(list);
-    }
+    size_t sound = 0, total = 0;
+    while (sound < ranges.count && fm_inside(ranges.starts[sound], ranges.sizes[sound], (size_t)v[0].len))
+        total += (size_t)ranges.sizes[sound++];
+    fm_list slices = {0};
+    PyObject *list = sound < ranges.count ? nothing(FM_OUT_OF_BOUNDS)
+                                          : blank_bytes(ranges.sizes, 1, ranges.count, &slices);
+    if (list) { WITHOUT_GIL_IF(total > 1 << 20, copy_slices(v[0].buf, ranges.starts, slices)); }
+    PyMem_Free(slices.at);
     RELEASE(v);
     return list;
 }
@@ -297,6 +284,64 @@ BINDING(write_files) {
     return raised(r.status) ? NULL : PyLong_FromSize_t(r.index);
 }
 
+BINDING(stamp_files) {
+    Py_buffer v[2];
+    size_t count;
+    if (!PyArg_ParseTuple(args, "y*w*", &v[0], &v[1])) return NULL;
+    WITHOUT_GIL(count = fm_stamp_files(as_bytes(v[0]), as_ints(v[1])));
+    RELEASE(v);
+    return PyLong_FromSize_t(count);
+}
+
+BINDING(read_files) {
+    Py_buffer v[2];
+    if (!PyArg_ParseTuple(args, "y*y*", &v[0], &v[1])) return NULL;
+    fm_list contents;
+    PyObject *list = blank_bytes(v[1].buf, 2, as_ints(v[1]).count / 2, &contents), *answer = NULL;
+    if (list) {
+        size_t count;
+        WITHOUT_GIL(count = fm_read_files(as_bytes(v[0]), v[1].buf, contents));
+        answer = PyList_GetSlice(list, 0, (Py_ssize_t)count);
+        Py_DECREF(list);
+    }
+    PyMem_Free(contents.at);
+    RELEASE(v);
+    return answer;
+}
+
+/* It reads a few bytes of each file, so the GIL is kept. */
+BINDING(read_jpeg_headers) {
+    Py_buffer v[1];
+    PyObject *tuple, *answer = NULL;
+    if (!PyArg_ParseTuple(args, "O!w*", &PyTuple_Type, &tuple, &v[0])) return NULL;
+    borrowed files = {0};
+    if (borrow(tuple, PyBUF_SIMPLE, &files))
+        answer = nothing(fm_read_jpeg_headers(files.list, as_ints(v[0])));
+    give_back(files);
+    RELEASE(v);
+    return answer;
+}
+
+BINDING(resample_images) {
+    Py_buffer v[2];
+    PyObject *image_tuple, *out_tuple, *answer = NULL;
+    size_t channels;
+    unsigned filter;
+    if (!PyArg_ParseTuple(args, "O!y*ny*IO!", &PyTuple_Type, &image_tuple, &v[0], &channels, &v[1],
+                          &filter, &PyTuple_Type, &out_tuple))
+        return NULL;
+    borrowed images = {0}, outs = {0};
+    if (borrow(image_tuple, PyBUF_SIMPLE, &images) && borrow(out_tuple, PyBUF_WRITABLE, &outs)) {
+        fm_status status;
+        WITHOUT_GIL(status = fm_resample_images(images.list, as_ints(v[0]), channels, as_bytes(v[1]),
+                                                filter, outs.list));
+        answer = nothing(status);
+    }
+    give_back(images), give_back(outs);
+    RELEASE(v);
+    return answer;
+}
+
 BINDING(decode_pngs) {
     Py_buffer v[6];
     size_t height, channels;
@@ -310,7 +355,6 @@ BINDING(decode_pngs) {
     return nothing(status);
 }
 
-#define METHOD(name) {#name, name, METH_VARARGS, NULL}
 static PyMethodDef methods[] = {
     METHOD(use_cpu_features),
     METHOD(crc32c),
@@ -332,6 +376,10 @@ static PyMethodDef methods[] = {
     METHOD(scale_pixels),
     METHOD(decode_pngs),
     METHOD(write_files),
+    METHOD(stamp_files),
+    METHOD(read_files),
+    METHOD(read_jpeg_headers),
+    METHOD(resample_images),
     {NULL, NULL, 0, NULL},
 };
 

@@ -1,21 +1,18 @@
 """Crops and flips, which move pixels of any type without changing them."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from feedmill import kernels
-from feedmill.core.columns import Batch
+from feedmill.codecs.geometry import Geometry, PerImage, Sizes, part, window
 from feedmill.core.field import Field, Shape
-from feedmill.core.steps import Draw, Transform
 from feedmill.core.values import checked_count
 from feedmill.errors import RowError
-from feedmill.kernels.codes import Array, Ints
 from feedmill.pipeline.transforms.base import BuiltIn
-from feedmill.pipeline.transforms.images import ImageTransform, Size, ToSize, checked_size, uniform
+from feedmill.pipeline.transforms.geometric import Geometric, ToSize
+from feedmill.pipeline.transforms.image_transform import Size, checked_size, uniform
 
 
 def center_crop(size: int | Sequence[int], *, column: str = "image") -> BuiltIn:
@@ -32,18 +29,9 @@ def random_crop(size: int | Sequence[int], padding: int = 0, *, column: str = "i
     return _RandomCrop(column, checked_size(size), checked_count("padding", padding, 0, 2**31))
 
 
-def random_flip(*, column: str = "image") -> BuiltIn:
-    """Mirror each image from left to right, or not, with equal chances."""
-    return _RandomFlip(column)
-
-
-def _cut(images: Array, windows: Ints, size: Size) -> Array:
-    out = np.empty((len(images), *size, *images.shape[3:]), images.dtype)
-    if out.size:
-        pixel_size = images.itemsize * math.prod(images.shape[3:])
-        source = np.ascontiguousarray(images)
-        kernels.run.crop_pixels(source, images.shape[1:3], pixel_size, windows, out, size)
-    return out
+def random_flip(*, vertical: bool = False, column: str = "image") -> BuiltIn:
+    """Mirror half of the images from left to right or, if `vertical`, from top to bottom."""
+    return _RandomFlip(column, bool(vertical))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,70 +47,47 @@ class _CenterCrop(ToSize):
     def _least(self) -> Size:
         return self.size[0] - 2 * self.padding, self.size[1] - 2 * self.padding
 
-    def choose(self, sizes: Ints, seeds: Any) -> Array:
-        # Axis by axis: NumPy releases the GIL for over 500 values, and getting it back is slow.
-        windows = np.zeros((len(sizes), 3), np.int64)
-        for axis, least in enumerate(self._least()):
-            slack = sizes[:, axis] - least
-            if slack.min(initial=0) < 0:
-                row = int((slack < 0).argmax())
-                raise RowError(
-                    f"{self.name} needs images of at least {self._least()}, but this one is "
-                    f"{tuple(sizes[row].tolist())}. Put resize() before it.",
-                    row,
-                )
-            windows[:, axis] = self.starts(slack, seeds, axis)
-        return windows
+    @property
+    def makes_pixels(self) -> bool:
+        return self.padding > 0
 
-    def starts(self, slack: Ints, seeds: Any, axis: int) -> Array:
+    def geometry(self, sizes: Sizes, seeds: Any) -> Geometry:
+        slacks = [side - least for side, least in zip(sizes, self._least(), strict=True)]
+        is_small = (slacks[0] < 0) | (slacks[1] < 0)
+        if is_small is not False and np.any(is_small):
+            row = int(np.argmax(is_small))
+            size = tuple(int(np.ravel(side)[row]) for side in sizes)
+            raise RowError(
+                f"{self.name} needs images of at least {self._least()}, but this one is {size}. "
+                "Put resize() before it.",
+                row,
+            )
+        starts = [self.starts(slack, seeds, axis) for axis, slack in enumerate(slacks)]
+        axes = (
+            map(window, sizes, starts, self.size) if self.padding else map(part, starts, self.size)
+        )
+        return Geometry(next(axes), next(axes), pads=self.padding > 0)
+
+    def starts(self, slack: PerImage, seeds: Any, axis: int) -> PerImage:
         return slack // 2
-
-    def on_stack(self, images: Array, choices: Array) -> Array:
-        return _cut(images, choices, self.size)
 
 
 class _RandomCrop(_CenterCrop):
     streams = 1
 
-    def starts(self, slack: Ints, seeds: Any, axis: int) -> Array:
+    def starts(self, slack: PerImage, seeds: Any, axis: int) -> PerImage:
         return (uniform(seeds, axis) * (slack + 1)).astype(np.int64) - self.padding
 
-    def fused_with(self, following: Transform) -> Transform | None:
-        if self.streams == 1 and following == _RandomFlip(self.column):
-            return _CropAndFlip(self.column, self.size, self.padding, given=self.given)
-        return None
 
-
-class _CropAndFlip(_RandomCrop):
-    """Both in one pass over the pixels. Each row has two seeds: the crop's and the flip's."""
-
-    streams = 2
-    name = "random_crop"
-
-    def apply(self, batch: Batch, draw: Draw) -> Batch:
-        seeds = np.array([draw.seeds(), Draw(*draw[:3], draw.stream + 1).seeds()])
-        return self._changed(batch, seeds.T)
-
-    def choose(self, sizes: Ints, seeds: Any) -> Array:
-        windows = super().choose(sizes, seeds[:, 0])
-        windows[:, 2] = _is_mirrored(seeds[:, 1])
-        return windows
-
-
-def _is_mirrored(seeds: Array) -> Array:
-    return uniform(seeds, 0) < 0.5
-
-
-class _RandomFlip(ImageTransform):
+@dataclasses.dataclass(frozen=True)
+class _RandomFlip(Geometric):
+    vertical: bool
     streams = 1
 
     def output_shape(self, field: Field, shape: Shape) -> Shape:
         return shape
 
-    def choose(self, sizes: Ints, seeds: Any) -> Array:
-        windows = np.zeros((len(sizes), 3), np.int64)
-        windows[:, 2] = _is_mirrored(seeds)
-        return windows
-
-    def on_stack(self, images: Array, choices: Array) -> Array:
-        return _cut(images, choices, images.shape[1:3])
+    def geometry(self, sizes: Sizes, seeds: Any) -> Geometry:
+        chosen = uniform(seeds, 0) < 0.5
+        flips = (chosen, False) if self.vertical else (False, chosen)
+        return Geometry(part(0, sizes[0], flips[0]), part(0, sizes[1], flips[1]))

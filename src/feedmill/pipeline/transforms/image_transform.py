@@ -1,11 +1,10 @@
 """What the image transforms share: finding the images in any kind of column, and drawing."""
 
-import dataclasses
 import functools
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,8 +16,8 @@ from feedmill.core.fitting import field_of
 from feedmill.core.ragged import Ragged, ragged
 from feedmill.core.values import checked_count
 from feedmill.errors import RowError
-from feedmill.kernels.codes import Array, Ints
-from feedmill.kernels.hashing import GOLDEN, MASK
+from feedmill.kernels.codes import Array
+from feedmill.kernels.hashing import GOLDEN
 from feedmill.pipeline.transforms.base import BuiltIn
 
 Size: TypeAlias = tuple[int, int]
@@ -34,30 +33,45 @@ def checked_size(size: int | Sequence[int]) -> Size:
     return height, width
 
 
+def uniforms(seeds: Array, count: int) -> Array:
+    """Each seed's first draws in [0, 1), shape `(count, seeds)`.
+
+    Resumed runs depend on them, so they must never change.
+    """
+    words: Array = _strides(count) + seeds
+    kernels.run.mix_words(words.reshape(-1))
+    return (words >> np.uint64(11)) * 2.0**-53
+
+
 def uniform(seeds: Array, number: int) -> Array:
-    """Each seed's draw of this number, in [0, 1). Resumed runs depend on it: never change it."""
-    words: Array = seeds + np.uint64((number + 1) * GOLDEN & MASK)
+    """Row `number` of `uniforms`. NumPy keeps the GIL for so few values, which is quicker."""
+    words: Array = seeds + _strides(number + 1)[number]
     kernels.run.mix_words(words)
     return (words >> np.uint64(11)) * 2.0**-53
+
+
+@functools.cache
+def _strides(count: int) -> Array:
+    return np.arange(1, count + 1, dtype=np.uint64)[:, None] * np.uint64(GOLDEN)
 
 
 class ImageTransform(BuiltIn):
     """Changes each image of a column. A row's images, such as a clip's frames, share its seed."""
 
-    evens_sizes: ClassVar[bool] = False  # Whether all results have one size, and so are stacked.
     is_row_wise = True
+
+    @property
+    def evens_sizes(self) -> bool:
+        """Whether all results have one size, and so are stacked."""
+        return False
 
     @abstractmethod
     def output_shape(self, field: Field, shape: Shape) -> Shape:
         """What becomes of one image's shape. Raises, through `refuse`, for unfit images."""
 
-    def choose(self, sizes: Ints, seeds: Any) -> Array:
-        """What to do with each image, from its (height, width) and seed: a row for `on_stack`."""
-        return sizes
-
     @abstractmethod
-    def on_stack(self, images: Array, choices: Array) -> Array:
-        """Change images of one size, shape `(n, height, width)` or with channels last."""
+    def on_images(self, images: Array, seeds: Any) -> Array:
+        """Change a stack `(n, height, width)`, perhaps with channels last, or n objects."""
 
     def output_field(self, field: Field) -> Field:
         outer, shape = self._split(field)
@@ -88,7 +102,7 @@ class ImageTransform(BuiltIn):
             outer, change = column.shape, self._change_each
         else:
             _check_stack(self, column.dtype, column.shape[1:])
-            outer, change = column.shape[: max(1, column.ndim - 3)], self._change_stack
+            outer, change = column.shape[: max(1, column.ndim - 3)], self.on_images
         per_row = math.prod(outer[1:])
         flat = column.reshape(math.prod(outer), *column.shape[len(outer) :])
         try:
@@ -106,47 +120,37 @@ class ImageTransform(BuiltIn):
             rows = ragged(np.empty(len(column.values), bool), column.offsets)
             raise RowError(str(error), row_of_value(rows, error.row)) from None
 
-    def _change_stack(self, images: Array, seeds: Array | None) -> Array:
-        return self.on_stack(images, self.choose(_sizes(*images.shape[:3]), seeds))
-
     def _change_each(self, images: Array, seeds: Array | None) -> Array:
         if not len(images):
             if not (self.evens_sizes and self.given):
                 return images
             shape: Any = self.output_shape(self.given, self._split(self.given)[1])
             return np.empty((0, *shape), self.given.dtype)
-        for image in images:
-            if not isinstance(image, np.ndarray):
-                raise self.refuse(field_of(images), _IMAGES)
-            _check_image(self, image.dtype, image.shape[2:])
-        choices = self.choose(np.array([image.shape[:2] for image in images], np.int64), seeds)
-        results = [
-            self.on_stack(image[None], choices[i : i + 1])[0] for i, image in enumerate(images)
-        ]
-        return np.stack(results) if self.evens_sizes else objects(results)
+        if set(map(type, images)) != {np.ndarray}:
+            raise self.refuse(field_of(images), _IMAGES)
+        for dtype, channels in {(image.dtype, image.shape[2:]) for image in images}:
+            _check_stack(self, dtype, (None, None, *channels))
+        return self.on_images(images, seeds)
 
 
-@functools.lru_cache(maxsize=16)
-def _sizes(count: int, height: int, width: int) -> Ints:
-    return np.broadcast_to(np.array([height, width], np.int64), (count, 2))
+class Pointwise(ImageTransform):
+    """Changes the values of pixels, and leaves them where they are."""
+
+    @abstractmethod
+    def on_stack(self, images: Array, seeds: Any) -> Array:
+        """Change images of one size."""
+
+    def on_images(self, images: Array, seeds: Any) -> Array:
+        if images.dtype != object:
+            return self.on_stack(images, seeds)
+        results = []
+        for row, image in enumerate(images):
+            own_seeds = None if seeds is None else seeds[row : row + 1]
+            results.append(self.on_stack(image[None], own_seeds)[0])
+        return objects(results)
 
 
 # After a user's map nothing is known until the batches come, so each batch is checked too.
 @functools.lru_cache(maxsize=256)
 def _check_stack(transform: ImageTransform, dtype: Any, shape: Shape) -> None:
     transform.output_field(Field(dtype, shape))
-
-
-def _check_image(transform: ImageTransform, dtype: Any, channels: Shape) -> None:
-    _check_stack(transform, dtype, (None, None, *channels))
-
-
-@dataclasses.dataclass(frozen=True)
-class ToSize(ImageTransform):
-    """An image transform whose results all have `size`."""
-
-    size: Size
-    evens_sizes = True
-
-    def output_shape(self, field: Field, shape: Shape) -> Shape:
-        return (*self.size, *shape[2:])
