@@ -62,6 +62,16 @@ def remedies_of(error: BaseException) -> tuple[str, ...]:
     return getattr(error, "_remedies", ())
 
 
+def mark_row(error: BaseException, place: int) -> None:
+    """Note on a user's own error which row of the batch raised it."""
+    vars(error)["_place"] = place
+
+
+def pop_marked_row(error: BaseException) -> int | None:
+    place: int | None = vars(error).pop("_place", None)
+    return place
+
+
 def located(
     message: str, path: str | None, record: int | None = None, offset: int | None = None
 ) -> str:

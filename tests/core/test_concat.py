@@ -2,9 +2,11 @@ import pickle
 
 import numpy as np
 import pytest
+from spy_source import Stream
 
 import feedmill as fm
 from feedmill import Field
+from feedmill.core.dataset import Dataset
 
 
 def joined(*columns):
@@ -107,3 +109,33 @@ def test_bad_arguments():
         fm.concat([])
     with pytest.raises(TypeError, match="not of dict"):
         fm.concat([{"x": [1]}])
+
+
+@pytest.mark.parametrize("differing", [False, True])
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_loop_of_thousands(differing, side):
+    one = fm.from_arrays(x=[1])
+    ds, minus_one = one, one.map(negated)
+    for number in range(1500):
+        ds = fm.concat([ds, minus_one if differing and number % 3 == 0 else one][::side])
+    copy = pickle.loads(pickle.dumps(ds))
+    assert copy["x"].sum() == (501 if differing else 1501)
+    loader = fm.Loader(copy, 2000, shuffle=True)
+    loader.load_state_dict(fm.Loader(ds, 2000, shuffle=True).state_dict())
+    assert len(next(iter(loader))["x"]) == 1501
+
+
+def test_reading_one_column_reads_no_other():
+    def broken(batch):
+        raise AssertionError("this part has no labels, so nothing of it is needed")
+
+    labelled, bare = (
+        Stream({"x": np.arange(2), "label": np.array([5, 6])}),
+        Stream({"x": np.arange(600)}),
+    )
+    unlabelled = Dataset(bare).map(broken, schema={"x": Field("int64")})
+    ds = fm.concat([Dataset(labelled), unlabelled])
+    assert ds.select([0, 1, 2])["label"].tolist() == [[5], [6], []]
+    assert ds["label"].values.tolist() == [5, 6]
+    assert {columns for _, *names in labelled.asked for columns in names} == {"label"}
+    assert ("take", "x") not in bare.asked

@@ -3,40 +3,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from spy_source import Stream
 
 import feedmill as fm
 from feedmill import Field
 from feedmill.core.dataset import Dataset
 from feedmill.core.in_memory import ArraySource
-from feedmill.core.source import Chunk
+from feedmill.errors import FeedmillWarning
 
 X = np.arange(600)
 TOKENS = [list(range(i % 4)) for i in X]
-
-
-class Stream(ArraySource):
-    """Like a compressed file: it is read in chunks, and notes what is asked of it."""
-
-    prefers_scan = True
-
-    def __init__(self, batch, schema=None):
-        super().__init__(batch, schema)
-        self.asked = []
-
-    def known_length(self):
-        return None
-
-    def take(self, indices, columns):
-        self.asked.append(("take", *columns))
-        return super().take(indices, columns)
-
-    def scan(self, start, columns):
-        self.asked.append(("scan", *columns))
-        for at in range(start, len(self), 70):
-            yield Chunk(
-                min(70, len(self) - at),
-                lambda a, b, at=at: ArraySource.take(self, np.arange(at + a, at + b), columns),
-            )
 
 
 def columns():
@@ -224,3 +200,34 @@ def test_errors_survive_pickling():
     error = pickle.loads(pickle.dumps(fm.FormatError("broken.", "a.tfrecord", 0, 12)))
     assert (error.path, error.record, error.offset) == ("a.tfrecord", 0, 12)
     assert str(error) == "a.tfrecord, record 0, offset 12: broken."
+
+
+def test_a_filter_after_a_random_map_warns(ds):
+    mapped = ds.map(with_seeds, random=True)
+    with pytest.warns(FeedmillWarning, match="other draws"):
+        mapped.filter(lambda batch: batch["seed3"] % 2 == 0)
+    assert len(ds.filter(lambda batch: batch["x"] < 9).map(with_seeds, random=True)) == 9
+
+
+def test_renamed_columns_keep_their_place_and_may_swap(ds):
+    renamed = ds.rename_columns({"x": "label", "label": "x", "tokens": "ids"})
+    assert list(renamed.schema) == list(renamed[0]) == ["label", "x", "ids"]
+    assert renamed["label"].tolist() == renamed[:]["label"].tolist() == X.tolist()
+    assert renamed.select_columns(["ids", "x"])[5]["x"] == 2
+
+
+def test_reading_a_renamed_column_reads_no_other():
+    source = Stream(columns())
+    assert Dataset(source).rename_columns({"x": "a", "label": "b"})["b"][:3].tolist() == [0, 1, 2]
+    assert source.asked == [("scan", "label")]
+
+
+def test_renaming_refuses_to_lose_a_column(ds):
+    with pytest.raises(ValueError, match="one name, 'label'"):
+        ds.rename_columns({"x": "label"})
+    with pytest.raises(fm.SchemaError, match="no column 'y'"):
+        ds.rename_columns({"y": "z"})
+    with pytest.raises(fm.SchemaError, match="'x' is now 'y'"):
+        ds.map(doubled).rename_columns({"x": "y"})["x"]
+    with pytest.raises(TypeError, match="takes a dict"):
+        ds.rename_columns(["x", "y"])

@@ -121,7 +121,9 @@ def join(columns: Sequence[Any]) -> Column:
         return columns[0]  # type: ignore[no-any-return]
     if isinstance(columns[0], Ragged):
         lengths = np.concatenate([column.lengths for column in columns])
-        return ragged(join([column.values for column in columns]), offsets_of(lengths))
+        # Rows that hold no values do not know their type.
+        values = [column.values for column in columns if len(column.values)]
+        return ragged(join(values or [columns[0].values]), offsets_of(lengths))
     return np.concatenate(columns)
 
 

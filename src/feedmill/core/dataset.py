@@ -16,7 +16,9 @@ from feedmill.core.field import Field, Schema, checked_schema, dtype_name
 from feedmill.core.fitting import field_of, schema_of
 from feedmill.core.holdout import held_out_mask
 from feedmill.core.in_memory import ArraySource
+from feedmill.core.maps import PROBE_ROWS, BatchMap, RowMap, WrongRowCountError, first_batch
 from feedmill.core.plan import Plan, auto_batch_size
+from feedmill.core.rows import rows_of
 from feedmill.core.selection import SelectedSource
 from feedmill.core.source import Source
 from feedmill.core.steps import (
@@ -24,8 +26,6 @@ from feedmill.core.steps import (
     KeepColumns,
     RenameColumns,
     Transform,
-    UserMap,
-    WrongRowCountError,
 )
 from feedmill.core.values import checked_indices, checked_row, is_one_row
 from feedmill.errors import warn
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from PIL import Image
 
 _BUILT_INS = "feedmill.pipeline.transforms."
-_PROBE_ROWS = 16
 
 
 class Dataset:
@@ -76,9 +75,7 @@ class Dataset:
         return self._probed
 
     def _probe(self, before: "Dataset") -> Schema:
-        count = min(_PROBE_ROWS, auto_batch_size(self._source))
-        with contextlib.closing(before._plan.batches(count)) as batches:
-            given = next(batches, None) or before[:0]
+        given = first_batch(before._plan, PROBE_ROWS)
         originals, identities = copy.deepcopy(given), dict(given)
         step, stream = self._plan.steps[-1]
         result = step.apply(given, Draw(0, 0, np.arange(ops.row_count(given)), stream))
@@ -96,8 +93,7 @@ class Dataset:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for batch in self._plan.batches(min(256, auto_batch_size(self._source))):
-            for values in zip(*batch.values(), strict=True):
-                yield dict(zip(batch, values, strict=True))
+            yield from rows_of(batch)
 
     def __getitem__(self, index: Any) -> Any:
         """A row for an integer; a batch for a slice, indices or a mask; a column for a name."""
@@ -113,13 +109,12 @@ class Dataset:
 
     def __getitems__(self, indices: Any) -> list[dict[str, Any]]:
         """Rows, read as one batch. PyTorch's DataLoader looks for this method."""
-        if any(step.streams for step, _ in self._plan.steps):
+        if is_random(self):
             warn(
                 "PyTorch's DataLoader does not tell the epoch, so this dataset's random maps draw "
                 "the same in every epoch. Use feedmill.torch.Loader."
             )
-        batch = self._plan.take(checked_indices(indices, len(self)))
-        return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
+        return list(rows_of(self._plan.take(checked_indices(indices, len(self)))))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """The rows in order, for `pyarrow.table(ds)`, `polars.DataFrame(ds)` and their like."""
@@ -162,6 +157,11 @@ class Dataset:
 
     def filter(self, fn: Callable[[Batch], Any]) -> "Dataset":
         """The rows for which `fn(batch)`, a boolean array, is true. It reads everything now."""
+        if is_random(self):
+            warn(
+                "this filter follows a random map, and sees one draw of it. The rows that it keeps "
+                "will get other draws, which may not pass. Filter first, and then map."
+            )
         masks = [np.empty(0, bool)]
         for batch in self._plan.batches(auto_batch_size(self._source)):
             count, mask = ops.row_count(batch), np.asarray(fn(batch))
@@ -203,8 +203,29 @@ class Dataset:
             raise TypeError(f"{fn.__name__} makes a map, so call it: map({fn.__name__}(...))")
         if isinstance(fn, Transform) and schema is None:
             return with_step(self, fn)
-        is_random = random or (isinstance(fn, Transform) and fn.streams > 0)
-        return with_step(self, UserMap(fn, int(is_random), checked_schema(schema) or None))
+        takes_seeds = random or (isinstance(fn, Transform) and fn.streams > 0)
+        return with_step(self, BatchMap(fn, int(takes_seeds), checked_schema(schema) or None))
+
+    def map_rows(
+        self,
+        fn: Callable[..., Mapping[str, Any]],
+        *,
+        random: bool = False,
+        schema: Mapping[str, Field] | None = None,
+    ) -> "Dataset":
+        """Pass each row through `fn(row)`, which returns a row. `map` is much quicker.
+
+        With `random`, it is `fn(row, generator)`, with a NumPy Generator that is seeded for the
+        row and the Loader's seed and epoch. `schema` describes all the columns of the result.
+
+        >>> from_arrays(text=["a b", "c"]).map_rows(lambda row: {"words": row["text"].split()})[0]
+        {'words': array(['a', 'b'], dtype=object)}
+        """
+        if isinstance(fn, Transform):
+            raise TypeError(f"{fn.name} works on whole batches, so give it to map()")
+        if not callable(fn):
+            raise TypeError(f"map_rows takes a function of a row, not {fn!r:.60}")
+        return with_step(self, RowMap(fn, int(bool(random)), checked_schema(schema) or None))
 
     def show(
         self, count: int = 64, *, column: str | None = None, label: str | None = None
@@ -244,11 +265,25 @@ def with_source(dataset: Dataset, source: Source) -> Dataset:
 
 def with_step(dataset: Dataset, step: Transform) -> Dataset:
     """One more step. One that cannot work is refused now, unless that takes running a map."""
+    step = step.following(dataset._source, dataset._steps)
     result = Dataset(dataset._source, (*dataset._steps, step))
     with contextlib.suppress(_NeedsProbeError):
         result._schema(may_probe=False)
         result._steps = (*dataset._steps, step.bound_to(dataset._schema(may_probe=False)))
     return result
+
+
+def with_steps(source: Source, steps: Iterable[Transform]) -> Dataset:
+    """A Dataset of steps that are known to work on this source."""
+    bound: tuple[Transform, ...] = ()
+    for step in steps:
+        bound = (*bound, step.following(source, bound))
+    return Dataset(source, bound)
+
+
+def is_random(dataset: Dataset) -> bool:
+    """Whether a Loader's seed and epoch change the rows."""
+    return any(step.streams for step, _ in dataset._plan.steps)
 
 
 def needs_probe(dataset: Dataset) -> bool:

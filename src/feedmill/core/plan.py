@@ -13,7 +13,7 @@ from feedmill.core.field import Schema, array_dtype, fixed_size, require_columns
 from feedmill.core.fitting import has_image_sides
 from feedmill.core.source import Chunk, Cuts, Source, regroup, runs_of
 from feedmill.core.steps import Draw, KeepColumns, Transform
-from feedmill.errors import RowError
+from feedmill.errors import RowError, pop_marked_row
 from feedmill.kernels.codes import Ints
 
 _ALL = slice(None)
@@ -69,8 +69,12 @@ class Plan:
                 row = (draw.rows if source_rows is None else source_rows)[error.row]
                 raise error.at(*self.source.origin(int(row))) from None
             except Exception as error:
-                rows = draw.rows[:_MOST_ROWS].tolist()
-                error.add_note(f"Raised in the map {step.name}, on the batch of rows {rows}.")
+                rows = draw.rows if source_rows is None else source_rows
+                if (place := pop_marked_row(error)) is None:
+                    where = f"the batch of rows {rows[:_MOST_ROWS].tolist()}"
+                else:
+                    where = f"row {rows[place]}"
+                error.add_note(f"Raised in the map {step.name}, on {where}.")
                 raise
             if seconds is not None:
                 seconds[step.name] = seconds.get(step.name, 0) + time.perf_counter() - started

@@ -2,16 +2,16 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedmill import kernels
-from feedmill.core.columns import Batch, as_batch, on_values, row_count
+from feedmill.core.columns import Batch
 from feedmill.core.field import NoColumnError, Schema, listed, require_columns
 from feedmill.core.fitting import fit_batch
-from feedmill.errors import SchemaError
+from feedmill.core.source import Source
 from feedmill.kernels.codes import Array, Ints
 from feedmill.kernels.hashing import GOLDEN, MASK, hash_words
 
@@ -67,6 +67,10 @@ class Transform(ABC):
         """A form of the step that may rely on its input having this schema."""
         return self
 
+    def following(self, source: Source, steps: Sequence["Transform"]) -> "Transform":
+        """A form of the step that may look at the rows that these give."""
+        return self
+
     def narrowed(self, wanted: frozenset[str]) -> "Transform":
         """A form of the step that may leave out the work for other columns."""
         return self
@@ -80,52 +84,6 @@ class Transform(ABC):
         needed = self.inputs(frozenset())
         is_used = needed is None or column in needed or self.touches(frozenset([column]))
         return None if is_used else column
-
-
-@dataclasses.dataclass(frozen=True)
-class UserMap(Transform):
-    function: Callable[..., Mapping[str, Any]]
-    streams: int = 0
-    schema: Schema | None = None
-
-    @property
-    def name(self) -> str:
-        return getattr(self.function, "__name__", type(self.function).__name__)
-
-    def apply(self, batch: Batch, draw: Draw) -> Batch:
-        try:
-            result = self.function(batch, draw.seeds()) if self.streams else self.function(batch)
-        except StopIteration as error:  # A loop further up would take it for the end of the data.
-            raise RuntimeError(f"the map {self.name} raised StopIteration") from error
-        if not isinstance(result, Mapping) or not result:
-            raise TypeError(
-                f"the map {self.name} must return a dict of columns, not {result!r:.60}"
-            )
-        batch = as_batch(result)
-        if row_count(batch) != len(draw.rows):
-            raise WrongRowCountError(
-                f"the map {self.name} got {len(draw.rows)} rows and returned {row_count(batch)}; "
-                "a map keeps every row, and filter() leaves rows out"
-            )
-        if self.schema is not None:
-            if batch.keys() != self.schema.keys():
-                raise SchemaError(
-                    f"the map {self.name} returned the columns {listed(batch)}, but its schema= "
-                    f"has {listed(self.schema)}; describe every column that it returns"
-                )
-            batch = fit_batch(batch, self.schema, len(draw.rows))
-        return {name: on_values(column, _for_keeps) for name, column in batch.items()}
-
-    def output_schema(self, schema: Callable[[], Schema]) -> Schema | None:
-        return self.schema
-
-
-class WrongRowCountError(SchemaError, ValueError):
-    """A user's function answered for another number of rows than it was given."""
-
-
-def _for_keeps(array: Array) -> Array:
-    return array if array.flags.c_contiguous and array.flags.writeable else array.copy()
 
 
 @dataclasses.dataclass(frozen=True)
