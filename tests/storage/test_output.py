@@ -4,11 +4,18 @@ import gzip
 import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
+import feedmill as fm
 from feedmill import kernels
-from feedmill.storage.output import Publication, Sink, publish
+from feedmill.storage import output
+from feedmill.storage.disk import Volume
+from feedmill.storage.folders import FolderPublication
+from feedmill.storage.output import Publication, Sink, one_publication, publish
 
 
 def add(publication, path, content, compression=None):
@@ -111,3 +118,109 @@ def test_a_full_disk_is_reported_under_the_users_name_for_the_file(tmp_path, mon
         publish(str(tmp_path / "a"), b"content", overwrite=False)
     assert caught.value.filename == str(tmp_path / "a")
     assert contents(tmp_path) == {}
+
+
+FORMATS = ["tfrecord", "idx", "cifar", "images", "csv", "numpy"]
+
+
+def marked(mark):
+    return {"image": np.full((2, 32, 32, 3), mark, np.uint8), "label": np.full(2, mark)}
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("old_splits", [("train", "test"), ("train",)])
+def test_splits_of_two_runs_never_open_together(tmp_path, monkeypatch, format, old_splits):
+    """The run is stopped at each of its renames in turn."""
+
+    def write(folder, mark, splits):
+        with one_publication():
+            for split in splits:
+                fm.write(marked(mark), folder, format=format, split=split, overwrite=True)
+
+    def mark_of(folder, split):
+        try:
+            return fm.open(folder, split=split, format=format)["label"][0]
+        except fm.FormatError as error:
+            assert "unfinished" in str(error)
+            return "unfinished"
+        except ValueError as error:
+            assert "split" in str(error)
+            return "absent"
+
+    def counted(rename):
+        def run(*paths):
+            if next(allowed, None) is None:
+                raise Killed
+            rename(*paths)
+
+        return run
+
+    seen = []
+    while seen[-1:] != [(2, 2)]:
+        write(folder := tmp_path / str(len(seen)), 1, old_splits)
+        allowed = iter(range(len(seen)))
+        with monkeypatch.context() as patch, contextlib.suppress(Killed):
+            for name in ("replace", "rename"):
+                patch.setattr(os, name, counted(getattr(os, name)))
+            write(folder, 2, ("train", "test"))
+        seen.append((mark_of(folder, "train"), mark_of(folder, "test")))
+    assert seen[0] == (1, 1 if "test" in old_splits else "absent")
+    assert all("unfinished" in marks for marks in seen[1:-1])
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("can_lock", [True, False])
+def test_of_two_writers_of_one_name_one_gets_an_error(tmp_path, monkeypatch, format, can_lock):
+    """They meet before the last check or, where a folder cannot be locked, even after it."""
+    barrier = threading.Barrier(2, timeout=30)
+
+    def after_meeting(step):
+        return lambda *arguments, **options: (barrier.wait(), step(*arguments, **options))
+
+    if can_lock:
+        monkeypatch.setattr(output, "_publish", after_meeting(output._publish))
+    else:
+        monkeypatch.setattr(Volume, "locked", lambda *_: contextlib.nullcontext())
+        kind = FolderPublication if format == "images" else Publication
+        monkeypatch.setattr(kind, "_mark_unfinished", after_meeting(kind._mark_unfinished))
+
+    def write(mark):
+        shards = mark if format == "tfrecord" else None
+        with contextlib.suppress(FileExistsError):
+            fm.write(marked(mark), tmp_path / "a", format=format, split="train", shards=shards)
+            return mark
+
+    with ThreadPoolExecutor(2) as pool:
+        (winner,) = filter(None, pool.map(write, [2, 3]))
+    found = fm.open(tmp_path / "a")[:]
+    assert all(np.array_equal(found[name], column) for name, column in marked(winner).items())
+    assert not list(tmp_path.rglob(".*"))
+
+
+def test_a_file_system_without_links_is_written_to(tmp_path, monkeypatch):
+    def refuse(*paths):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "link", refuse)
+    publish(str(tmp_path / "a"), b"content", overwrite=False)
+    assert contents(tmp_path) == {"a": b"content"}
+
+
+def test_many_shards_with_few_descriptors(tmp_path, absent):
+    if os.name != "posix":
+        absent("only POSIX has ulimit")
+    script = """import resource, sys
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+import numpy as np, feedmill as fm
+from feedmill.storage import random_reader
+random_reader.MOST_BYTES = 0
+for name in ("a.tfrecord", "b.tfrecord.gz"):
+    fm.write({"n": np.arange(3000)}, path := f"{sys.argv[1]}/{name}", shards=100)
+    for shuffle in (False, True, "blocks"):
+        loader = fm.Loader(fm.open(path), 100, shuffle=shuffle, workers=16)
+        assert sorted(n for batch in loader for n in batch["n"]) == list(range(3000))"""
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)

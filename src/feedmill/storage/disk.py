@@ -1,8 +1,10 @@
 """`Volume`: the few things that a writer asks of a disk. A bucket has the same interface."""
 
 import contextlib
+import errno
 import os
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from feedmill.storage.files import File, LocalFile
@@ -40,6 +42,9 @@ class Volume:
     def absolute(self, path: str) -> str:
         return os.path.abspath(path)
 
+    def real_path(self, path: str) -> str:
+        return os.path.realpath(path)
+
     def exists(self, path: str) -> bool:
         return os.path.lexists(path)
 
@@ -64,6 +69,29 @@ class Volume:
         except FileNotFoundError:
             return None
 
+    def version_now(self, path: str) -> object:
+        """A value that changes when the file is replaced, or None if there is none."""
+        try:
+            status = os.stat(path)
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns
+
+    @contextlib.contextmanager
+    def locked(self, folder: str) -> Iterator[None]:
+        """Keep other writers from publishing in a folder, where the system can lock one."""
+        with contextlib.ExitStack() as cleanup:
+            if sys.platform != "win32":
+                import fcntl
+
+                with contextlib.suppress(OSError):
+                    descriptor = os.open(folder, os.O_RDONLY)
+                    cleanup.callback(os.close, descriptor)
+                    fcntl.flock(descriptor, fcntl.LOCK_EX)
+                    # Closing would not free it while a forked child has a copy.
+                    cleanup.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+            yield
+
     def refresh(self) -> None:
         pass
 
@@ -84,15 +112,27 @@ class Volume:
         with open(path, "wb") as file:
             file.write(content)
 
-    def move(self, pairs: Sequence[tuple[str, str]]) -> None:
-        """Give each file its new name, each in one step."""
+    def move(self, pairs: Sequence[tuple[str, str]], may_replace: bool) -> None:
+        """Give each file its new name, each in one step. Raises FileExistsError."""
         for source, target in pairs:
-            os.replace(source, target)
+            (os.replace if may_replace else _rename_to_free_name)(source, target)
 
     def remove(self, paths: Iterable[str]) -> None:
         for path in paths:
             with contextlib.suppress(FileNotFoundError):
                 os.remove(path)
+
+
+def _rename_to_free_name(source: str, target: str) -> None:
+    """Of two that link to one name, one fails, even on NFS, where a folder cannot be locked."""
+    try:
+        os.link(source, target)
+    except OSError:  # Some file systems have no links.
+        if os.path.lexists(target):
+            raise FileExistsError(errno.EEXIST, "File exists", source, None, target) from None
+        os.rename(source, target)
+    else:
+        os.remove(source)
 
 
 DISK = Volume()

@@ -92,42 +92,51 @@ class FolderPublication(Publication):
 
     def publish(self, unfinished: bytes, finished: bytes) -> None:
         """Make the files appear. The arguments are the marker's content meanwhile and after."""
-        self._in_turn(lambda: self._publish(unfinished, finished))
+        # Both are written first, so that a full disk cannot strike between the renames.
+        self._markers = [self._scratch_with(self._marker, c) for c in (unfinished, finished)]
+        self._submit()
 
-    def _publish(self, unfinished: bytes, finished: bytes) -> None:
+    def _check_again(self) -> None:
+        self._volume.refresh()
         if self._is_new:
-            self._rename(finished)
-        else:
-            self._merge(unfinished, finished)
-        for left in left_by_killed_writers(self._output, self._volume):
-            shutil.rmtree(left, ignore_errors=True)
-        self.commit()
-
-    def _rename(self, finished: bytes) -> None:
-        marker = self._scratch_with(self._marker, finished).hidden_path
-        os.replace(marker, os.path.join(self._hidden, os.path.basename(self._marker)))
-        if os.path.lexists(self._path):
-            problem = "Was created by something else while this output was written"
-            raise FileExistsError(errno.EEXIST, problem, self._path)
-        os.rename(self._hidden, self._path)
-
-    def _merge(self, unfinished: bytes, finished: bytes) -> None:
+            if os.path.lexists(self._path):
+                problem = "Was created by something else while this output was written"
+                raise FileExistsError(errno.EEXIST, problem, self._path)
+            return
         self._check_free(self._marker)
-        earlier = self._earlier()
+        self._replaced = self._earlier()
         with os.scandir(self._hidden) as entries:
             for path in (os.path.join(self._path, e.name) for e in entries if e.is_dir()):
                 if os.path.lexists(path) and not os.path.isdir(path):
                     raise FileExistsError(errno.EEXIST, "Is in the way of a folder; move it", path)
-        # Both are written first, so that a full disk cannot strike between the renames.
-        before, after = (self._scratch_with(self._marker, c) for c in (unfinished, finished))
-        os.replace(before.hidden_path, self._marker)
-        for path in earlier:
+
+    def _mark_unfinished(self, is_alone: bool) -> None:
+        if not self._is_new:
+            super()._mark_unfinished(is_alone)
+            return
+        # By itself, a new folder is finished with its one rename.
+        marker = self._markers.pop() if is_alone else self._markers[0]
+        os.replace(marker.hidden_path, os.path.join(self._hidden, os.path.basename(self._marker)))
+        try:
+            os.rename(self._hidden, self._path)
+        except OSError:
+            self._check_again()
+            raise
+
+    def _move_into_place(self) -> None:
+        if self._is_new:
+            return
+        for path in self._replaced:
             os.remove(path)
-        for folder in set(map(os.path.dirname, earlier)):
+        for folder in set(map(os.path.dirname, self._replaced)):
             with contextlib.suppress(OSError):  # It still holds something.
                 os.rmdir(folder)
         _move_content(self._hidden, self._path)
-        os.replace(after.hidden_path, self._marker)
+
+    def _clean_up(self) -> None:
+        for left in left_by_killed_writers(self._output, self._volume):
+            shutil.rmtree(left, ignore_errors=True)
+        super()._clean_up()
 
     def discard(self) -> None:
         if os.getpid() == self._process:
@@ -145,20 +154,15 @@ class _BucketFolderPublication(FolderPublication):
         self._earlier()
         return tempfile.mkdtemp(prefix="feedmill-")
 
-    def _publish(self, unfinished: bytes, finished: bytes) -> None:
+    def _move_into_place(self) -> None:
         def upload(path: str) -> None:
             name = os.path.relpath(path, self._hidden)
             self._volume.put(os.path.join(self._path, name), LocalFile(path).read())
 
-        self._volume.refresh()
-        self._check_free(self._marker)
-        earlier = self._earlier()
-        self._volume.put(self._marker, unfinished)
-        self._volume.remove(earlier)
+        self._volume.remove(self._replaced)
         at_once(
             upload, [os.path.join(f, n) for f, _, names in os.walk(self._hidden) for n in names]
         )
-        self._volume.put(self._marker, finished)
 
 
 def folder_publication(

@@ -14,6 +14,7 @@ from feedmill.storage.drafts import Draft as Draft
 from feedmill.storage.drafts import Sink as Sink
 from feedmill.storage.drafts import Written as Written
 from feedmill.storage.drafts import hidden_path, left_by_killed_writers
+from feedmill.storage.names import SIDECAR_SUFFIX
 from feedmill.storage.volumes import volume_of
 
 
@@ -35,7 +36,9 @@ class Publication:
         self._hidden_paths: list[str] = []
         self._drafts: list[Draft] = []
         self._replaced: list[str] = []
+        self._markers: list[Draft] = []
         self._new_folders = self._volume.make_folders(self._folder)
+        self._first_sidecar = self._volume.version_now(self._output + SIDECAR_SUFFIX)
 
     def __enter__(self) -> Self:
         return self
@@ -52,8 +55,7 @@ class Publication:
                 errno.EEXIST, "Exists and is not a file; choose another name", path
             )
         if not self._overwrite:
-            remedy = "Already exists; pass overwrite=True (--overwrite) to replace it"
-            raise FileExistsError(errno.EEXIST, remedy, path)
+            raise _already_exists(path)
 
     def scratch(self, path: str) -> Draft:
         """A draft that is never published, for work in progress on `path`."""
@@ -92,41 +94,62 @@ class Publication:
         for draft in self._drafts:
             self._check_free(draft.path)
         # Both are written first, so that a full disk cannot strike between the renames.
-        markers = [self._scratch_with(marker[0], c) for c in marker[1:]] if marker else []
-        self._in_turn(lambda: self._rename_drafts(markers))
+        self._markers = [self._scratch_with(marker[0], c) for c in marker[1:]] if marker else []
+        self._submit()
 
-    def _in_turn(self, finish: Callable[[], None]) -> None:
-        """Take the last step now or, inside `one_publication`, when the others are ready too."""
+    def _submit(self) -> None:
+        """Publish now or, inside `one_publication`, when the others are ready too."""
         waiting = _waiting.get()
         if waiting is None or not self.joins_others:
-            finish()
+            _publish([self])
             return
         # A file that several outputs share, such as a list of classes, is published once.
-        taken = {draft.path: draft for other, _ in waiting for draft in other._drafts}
+        taken = {draft.path: draft for other in waiting for draft in other._drafts}
         for draft in [draft for draft in self._drafts if draft.path in taken]:
             if draft.file().read() != taken[draft.path].file().read():
                 problem = "Two outputs would have this name; write them to different places"
                 raise FileExistsError(errno.EEXIST, problem, draft.path)
             self._drafts.remove(draft)
-        waiting.append((self, finish))
+            self._replaced = [p for p in self._replaced if p != self._volume.absolute(draft.path)]
+        waiting.append(self)
         self._is_waiting = True
 
-    def _rename_drafts(self, markers: list[Draft]) -> None:
-        def rename(drafts: list[Draft]) -> None:
-            self._volume.move([(draft.hidden_path, draft.path) for draft in drafts])
+    # The steps of `_publish`. Each is taken for all the outputs before the next one is for any.
 
+    def _check_again(self) -> None:
+        """Another writer may have finished since this one began."""
         self._volume.refresh()
         for draft in self._drafts:
             self._check_free(draft.path)
-        kept = {self._volume.absolute(draft.path) for draft in (*markers, *self._drafts)}
+        # Sets of one name share only their sidecar, if their numbers of shards differ.
+        sidecar = self._output + SIDECAR_SUFFIX
+        is_new = self._volume.version_now(sidecar) not in (None, self._first_sidecar)
+        if is_new and not self._overwrite:
+            raise _already_exists(self._output)
+
+    def _mark_unfinished(self, is_alone: bool) -> None:
+        # A sidecar whose data was removed is in nobody's way.
+        self._rename(self._markers[:1], self._overwrite or self._first_sidecar is not None)
+
+    def _move_into_place(self) -> None:
+        kept = {self._volume.absolute(draft.path) for draft in (*self._markers, *self._drafts)}
         replaced = [p for p in self._replaced if p not in kept and self._volume.exists(p)]
-        rename(markers[:1])
-        rename(self._drafts)
+        self._rename(self._drafts, self._overwrite)
         self._volume.remove(replaced)
-        rename(markers[1:])
+
+    def _mark_finished(self) -> None:
+        self._rename(self._markers[1:], may_replace=True)
+
+    def _clean_up(self) -> None:
         self._hidden_paths = list(filter(self._volume.exists, self._hidden_paths))
         self._new_folders = []
         self._volume.remove(left_by_killed_writers(self._output, self._volume))
+
+    def _rename(self, drafts: list[Draft], may_replace: bool) -> None:
+        try:
+            self._volume.move([(draft.hidden_path, draft.path) for draft in drafts], may_replace)
+        except FileExistsError as error:
+            raise _already_exists(error.filename2) from None
 
     def _scratch_with(self, path: str, content: bytes) -> Draft:
         draft = self.scratch(path)
@@ -146,28 +169,50 @@ class Publication:
                 os.rmdir(folder)
 
 
-_Waiting = list[tuple[Publication, Callable[[], None]]]
-_waiting: ContextVar[_Waiting | None] = ContextVar("waiting", default=None)
+def _already_exists(path: str) -> FileExistsError:
+    remedy = "Already exists; pass overwrite=True (--overwrite) to replace it"
+    return FileExistsError(errno.EEXIST, remedy, path)
+
+
+def _publish(outputs: list[Publication]) -> None:
+    """All say "unfinished" before any changes, so at no moment do old and new both open."""
+    volumes = {output._volume.real_path(output._folder): output._volume for output in outputs}
+    with contextlib.ExitStack() as locks:
+        for folder in sorted(volumes):
+            locks.enter_context(volumes[folder].locked(folder))
+        for output in outputs:
+            output._check_again()
+        for output in outputs:
+            output._mark_unfinished(is_alone=len(outputs) == 1)
+        for output in outputs:
+            output._move_into_place()
+        for output in outputs:
+            output._mark_finished()
+    for output in outputs:
+        output._clean_up()
+
+
+_waiting: ContextVar[list[Publication] | None] = ContextVar("waiting", default=None)
 
 
 @contextlib.contextmanager
 def one_publication() -> Iterator[Callable[[], list[str]]]:
     """Outputs written in this block appear at its end, and none does if it fails.
 
-    Yields a function that lists the files which they will replace.
+    If the process dies while they appear, those that open are all old or all new, and the others
+    are refused as unfinished. Yields a function that lists the files which they will replace.
     """
-    waiting: _Waiting = []
+    waiting: list[Publication] = []
     token = _waiting.set(waiting)
     try:
         try:
-            yield lambda: [path for output, _ in waiting for path in output.replaced_files()]
+            yield lambda: [path for output in waiting for path in output.replaced_files()]
         finally:
             _waiting.reset(token)
-        for _, finish in waiting:
-            finish()
+        _publish(waiting)
     finally:
-        for publication, _ in reversed(waiting):
-            publication.discard()
+        for output in reversed(waiting):
+            output.discard()
 
 
 def publish(path: str, content: Bytes, *, overwrite: bool, durable: bool = True) -> None:

@@ -1,7 +1,8 @@
 """A bucket as a place to write to."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from feedmill.storage.disk import Volume, Writable
 from feedmill.storage.files import File
@@ -37,6 +38,9 @@ class BucketVolume(Volume):
     def absolute(self, path: str) -> str:
         return self._bucket.path(self._key(path))
 
+    def real_path(self, path: str) -> str:
+        return self.absolute(path)
+
     def exists(self, path: str) -> bool:
         return self.is_file(path)  # A prefix is in no object's way.
 
@@ -65,6 +69,14 @@ class BucketVolume(Volume):
         stat = self._bucket.stat(self._key(path))
         return stat.size if stat else None
 
+    def version_now(self, path: str) -> object:
+        key = self._key(path)
+        return self._listing(key[: key.rfind("/") + 1]).files.get(key)
+
+    @contextlib.contextmanager
+    def locked(self, folder: str) -> Iterator[None]:
+        yield  # A store has no locks.
+
     def refresh(self) -> None:
         self._listings.get(dict).clear()
 
@@ -78,7 +90,7 @@ class BucketVolume(Volume):
         self.refresh()
         self._bucket.put(self._key(path), content)
 
-    def move(self, pairs: Sequence[tuple[str, str]]) -> None:
+    def move(self, pairs: Sequence[tuple[str, str]], may_replace: bool) -> None:
         def move_one(pair: tuple[str, str]) -> None:
             source, target = map(self._key, pair)
             self._bucket.copy(source, target)
