@@ -55,7 +55,7 @@ def test_download_failures(run):
 def test_clear_empties_the_cache(run, serve, cache, real_data):
     serve()
     run("download", "mnist", "--split", "test")
-    CacheEntry([LocalFile(__file__)], "index", version=1).remember(lambda: bytes(2_000_000))
+    CacheEntry([LocalFile(__file__)], "index", version=1).get_or_compute(lambda: bytes(2_000_000))
     printed = run("cache")
     assert str(cache) in printed and re.search(r"mnist +9\.6 MB\n +total +11\.6 MB", printed)
     assert "(11.6 MB)" in run("cache", "clear")

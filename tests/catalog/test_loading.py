@@ -11,7 +11,7 @@ import pytest
 from catalog.mirror_server import IMAGES
 
 import feedmill as fm
-from feedmill.catalog.table import datasets, is_dataset_name, lookup
+from feedmill.catalog.named_datasets import datasets, is_dataset_name, lookup
 from feedmill.storage.output import Sink
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from feedmill.catalog.layouts import idx_header, largest_size
-from feedmill.catalog.table import NamedDataset
+from feedmill.catalog.decoding import idx_header, largest_size
+from feedmill.catalog.named_datasets import NamedDataset
 from feedmill.errors import FormatError
 from feedmill.formats.diagnosis import describe
 from feedmill.formats.pickles import is_pickle, load_pickle
@@ -23,13 +23,13 @@ from feedmill.storage.files import File, MemoryFile
 from feedmill.storage.tar import TarReader
 
 _SAVED_ARRAYS_BYTES = 256 << 20  # The largest form, Nielsen's float32 pickle, has 220 MB.
-# The keys of the four files, in the order of the table.
+# The keys of the four files, in the order of the catalogue.
 _KERAS_KEYS = ("x_train.npy", "y_train.npy", "x_test.npy", "y_test.npy")
 _BOOK_KEYS = ("train_img", "train_label", "test_img", "test_label")
 
 
 def plain_name(name: str) -> str:
-    """A file's name as the table has it. Some unpackers write `train-images.idx3-ubyte`."""
+    """A file's name as the catalogue has it. Some unpackers write `train-images.idx3-ubyte`."""
     return without_suffix(name.lower()).replace(".idx", "-idx")
 
 
@@ -102,7 +102,7 @@ def _pickled_arrays(file: File) -> list[Any]:
 
 
 def _as_idx(path: str, dataset: NamedDataset, file: str, array: Any) -> File:
-    if dataset.family.layout != "idx" or getattr(array, "dtype", np.dtype("O")).kind not in "uif":
+    if dataset.family.format != "idx" or getattr(array, "dtype", np.dtype("O")).kind not in "uif":
         raise FormatError(f"it does not hold {dataset.family.title}'s arrays.", path)
     with np.errstate(invalid="ignore"):
         values = array.astype(np.uint8, copy=False)

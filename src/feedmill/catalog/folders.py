@@ -2,7 +2,7 @@
 
 import os
 
-from feedmill.catalog.table import Family
+from feedmill.catalog.named_datasets import Family
 
 SYSTEM_FOLDERS = ["/usr/share/datasets"]  # Debian's packages.
 

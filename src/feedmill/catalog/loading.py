@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-from feedmill.catalog import store
-from feedmill.catalog.table import NamedDataset, lookup
+from feedmill.catalog import cached_splits
+from feedmill.catalog.named_datasets import NamedDataset, lookup
 from feedmill.core.dataset import Dataset, dataset_of
 from feedmill.core.in_memory import ArraySource
 from feedmill.errors import warn
@@ -35,7 +35,7 @@ def split_columns(
     dataset: NamedDataset, split: str, root: str | None, download: bool
 ) -> dict[str, Array]:
     """A split's columns, which must not be changed."""
-    columns = store.read_split(store.folder_of(dataset.family), dataset, split)
+    columns = cached_splits.read_split(cached_splits.folder_of(dataset.family), dataset, split)
     if columns and root is None:
         return columns
     from feedmill.catalog.obtaining import obtain, wrong_label_files

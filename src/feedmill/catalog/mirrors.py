@@ -6,8 +6,8 @@ import re
 import time
 from collections.abc import Callable
 
-from feedmill.catalog.store import PARTIAL
-from feedmill.catalog.table import Download, NamedDataset
+from feedmill.catalog.cached_splits import PARTIAL
+from feedmill.catalog.named_datasets import Download, NamedDataset
 from feedmill.storage.files import LocalFile
 from feedmill.storage.progress import printable, progress
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from feedmill import kernels
 from feedmill.catalog.loading import checked_root, split_columns
-from feedmill.catalog.table import lookup
+from feedmill.catalog.named_datasets import lookup
 from feedmill.kernels.codes import Array
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage.places import PathArgument

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Sequence
 
-from feedmill.catalog import folders, layouts, store
+from feedmill.catalog import cached_splits, decoding, folders
 from feedmill.catalog.mirrors import Mirrors, base_urls, is_offline, without_credentials
+from feedmill.catalog.named_datasets import Download, NamedDataset, pieces_of
 from feedmill.catalog.search import Rejection, Search
-from feedmill.catalog.table import Download, NamedDataset, pieces_of
 from feedmill.errors import DownloadError, warn
 from feedmill.kernels.codes import Array
 from feedmill.storage import cache
@@ -16,16 +16,18 @@ from feedmill.storage.output import Publication, Sink
 
 def obtain(dataset: NamedDataset, split: str, root: str | None, download: bool) -> dict[str, Array]:
     """A split's columns, which are in the cache afterwards if they could be verified."""
-    folder = store.writable_folder_of(dataset.family)
-    with cache.locked(os.path.join(folder, store.LOCK)):
-        if columns := store.read_split(folder, dataset, split):  # Another process was quicker.
+    folder = cached_splits.writable_folder_of(dataset.family)
+    with cache.locked(os.path.join(folder, cached_splits.LOCK)):
+        if columns := cached_splits.read_split(
+            folder, dataset, split
+        ):  # Another process was quicker.
             return columns
         files = dataset.splits[split].files
         fetcher = _Fetcher(dataset, files, root, folder)
         fetcher.look(folders.usual_folders(dataset.family))
         fetcher.complete(download)
         copies = [fetcher.search.copies[file] for file in files]
-        columns = layouts.columns_of(dataset, split, [copy.content for copy in copies])
+        columns = decoding.columns_of(dataset, split, [copy.content for copy in copies])
         if unverified := [copy.path for copy in copies if not copy.is_verified]:
             originals = " and ".join(d.name for d in dataset.downloads_with(files))
             warn(
@@ -33,14 +35,14 @@ def obtain(dataset: NamedDataset, split: str, root: str | None, download: bool) 
                 f"copy is used but not cached. Digests are known for the original {originals}."
             )
             return columns
-        store.write_split(folder, dataset, split, columns)
-        return store.read_split(folder, dataset, split) or columns
+        cached_splits.write_split(folder, dataset, split, columns)
+        return cached_splits.read_split(folder, dataset, split) or columns
 
 
 def fill_root(dataset: NamedDataset, splits: Sequence[str], root: str) -> None:
     """Download what `root` lacks of these splits, even if there is a copy elsewhere."""
-    folder = store.writable_folder_of(dataset.family)
-    with cache.locked(os.path.join(folder, store.LOCK)):
+    folder = cached_splits.writable_folder_of(dataset.family)
+    with cache.locked(os.path.join(folder, cached_splits.LOCK)):
         files = [file for split in splits for file in dataset.splits[split].files]
         fetcher = _Fetcher(dataset, files, root, folder)
         fetcher.copy_cached_downloads()
@@ -49,8 +51,8 @@ def fill_root(dataset: NamedDataset, splits: Sequence[str], root: str) -> None:
 
 def original_files(dataset: NamedDataset, split: str, root: str | None) -> list[File]:
     """A split's files as they were published, unpacked. Those that are missing are downloaded."""
-    folder = store.writable_folder_of(dataset.family)
-    with cache.locked(os.path.join(folder, store.LOCK)):
+    folder = cached_splits.writable_folder_of(dataset.family)
+    with cache.locked(os.path.join(folder, cached_splits.LOCK)):
         files = dataset.splits[split].files
         fetcher = _Fetcher(dataset, files, root, folder)
         fetcher.look(folders.usual_folders(dataset.family))
@@ -60,7 +62,7 @@ def original_files(dataset: NamedDataset, split: str, root: str | None) -> list[
 
 def wrong_label_files(root: str, dataset: NamedDataset) -> list[Rejection]:
     """The label files in `root` that are not the dataset's. Being small, they are quick to tell."""
-    labels = [split.files[1] for split in dataset.splits.values() if dataset.family.layout == "idx"]
+    labels = [split.files[1] for split in dataset.splits.values() if dataset.family.format == "idx"]
     search = Search(dataset, [file for file in labels if file in dataset.family.contents])
     for file in search.missing:
         for path in (os.path.join(root, file + suffix) for suffix in (".gz", "")):
@@ -85,7 +87,7 @@ class _Fetcher:
 
     def look(self, elsewhere: Sequence[str]) -> None:
         """Look among earlier downloads, and then in these folders."""
-        self.search.look([store.folder_of(self._dataset.family), self._folder, *elsewhere])
+        self.search.look([cached_splits.folder_of(self._dataset.family), self._folder, *elsewhere])
 
     def copy_cached_downloads(self) -> None:
         for download in self._dataset.downloads_with(self.search.missing):
@@ -147,7 +149,9 @@ class _Fetcher:
         dataset, rejections = self._dataset, self.search.rejections
         is_root_free = self._root and not os.path.isfile(self._root) and not self._rejected_in_root
         place = (
-            os.path.abspath(self._root or "") if is_root_free else store.folder_of(dataset.family)
+            os.path.abspath(self._root or "")
+            if is_root_free
+            else cached_splits.folder_of(dataset.family)
         )
         sizes = {d.name: f" ({d.size:,} bytes)" if d.size else "" for d in dataset.downloads}
         sections = {

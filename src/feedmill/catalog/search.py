@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from feedmill.catalog import layouts
+from feedmill.catalog import decoding
 from feedmill.catalog.containers import files_inside, plain_name, unpacked
 from feedmill.catalog.folders import files_in
-from feedmill.catalog.table import NamedDataset, datasets, digest_of
+from feedmill.catalog.named_datasets import NamedDataset, datasets, digest_of
 from feedmill.errors import FormatError
 from feedmill.formats.diagnosis import recognise
 from feedmill.kernels.codes import Array
@@ -18,7 +18,7 @@ from feedmill.storage.files import File, LocalFile
 _CONTAINER_SUFFIX = re.compile(r"\.(zip|tar|tgz|npz|pkl)$")
 
 
-class Copy(NamedTuple):
+class LocalCopy(NamedTuple):
     """A file's unpacked content. One that is not verified has only the right name and shape."""
 
     path: str
@@ -34,14 +34,14 @@ class Rejection(NamedTuple):
 
 
 class Search:
-    """Collects copies of some of a dataset's files, named as the table names them."""
+    """Collects copies of some of a dataset's files, named as the catalogue names them."""
 
     def __init__(self, dataset: NamedDataset, files: Iterable[str]) -> None:
         self._dataset = dataset
         self._family = dataset.family
         self._files = list(files)
         self._visited: set[str] = set()
-        self.copies: dict[str, Copy] = {}
+        self.copies: dict[str, LocalCopy] = {}
         self.rejections: list[Rejection] = []
 
     @property
@@ -87,7 +87,7 @@ class Search:
             return
         singles, archives = {}, {download.size for download in self._family.downloads}
         for file in self._wanted:
-            singles[layouts.largest_size(self._dataset, file)] = file
+            singles[decoding.largest_size(self._dataset, file)] = file
             if (download := self._family.download_with(file)).name == f"{file}.gz":
                 singles[download.size or -1] = file
         for path in paths:
@@ -114,16 +114,16 @@ class Search:
     def _take(
         self, file: str, candidate: File, is_official: bool = False, by_name: bool = True
     ) -> None:
-        content = unpacked(candidate, layouts.largest_size(self._dataset, file))
+        content = unpacked(candidate, decoding.largest_size(self._dataset, file))
         download, known = self._family.download_with(file), self._family.contents.get(file)
         if (
             is_official
             or (download.name == f"{file}.gz" and download.matches(candidate))
             or (known and digest_of([content]) == known)
         ):
-            self.copies[file] = Copy(candidate.path, content, True)
-        elif by_name and not known and layouts.fits_header(self._dataset, file, content):
-            self.copies.setdefault(file, Copy(candidate.path, content, False))
+            self.copies[file] = LocalCopy(candidate.path, content, True)
+        elif by_name and not known and decoding.fits_header(self._dataset, file, content):
+            self.copies.setdefault(file, LocalCopy(candidate.path, content, False))
         else:
             raise FormatError(self._what_it_is(file, content), candidate.path)
 

@@ -13,7 +13,7 @@ import requests
 import urllib3
 
 from feedmill._version import VERSION
-from feedmill.catalog.table import Download
+from feedmill.catalog.named_datasets import Download
 from feedmill.formats.diagnosis import recognise
 from feedmill.storage.files import LocalFile, MemoryFile
 
@@ -23,7 +23,7 @@ PATIENT_TIMEOUT_SECONDS = 30.0
 CRAWL_WINDOW_SECONDS = 5.0
 CRAWL_BYTES_PER_SECOND = 100_000
 _WINDOWS_WORTH_WAITING = 4  # A slow transfer that is this near its end is left to finish.
-_UNKNOWN_SIZE_BYTES = 64 << 20  # Above every download whose size the table lacks.
+_UNKNOWN_SIZE_BYTES = 64 << 20  # Above every download whose size the catalogue lacks.
 _PIECE_BYTES = 1 << 18
 
 Verdict = Literal["retry", "postpone", "abandon"]

@@ -4,7 +4,7 @@ from collections import Counter
 
 import click
 
-from feedmill.catalog import upkeep
+from feedmill.catalog import inventory
 from feedmill.cli.printing import counted, print_line, print_table
 from feedmill.storage import cache
 
@@ -25,7 +25,7 @@ def command(context: click.Context) -> None:
     if context.invoked_subcommand is not None:
         return
     sizes: Counter[str] = Counter()
-    for file in upkeep.cached_files():
+    for file in inventory.cached_files():
         sizes[file.owner or "indexes and unpacked copies"] += file.size
     print_line(cache.root())
     rows = [[owner, _megabytes(size)] for owner, size in sorted(sizes.items()) if size]
@@ -35,6 +35,6 @@ def command(context: click.Context) -> None:
 @command.command()
 def clear() -> None:
     """Remove what feedmill put in the cache, and nothing else."""
-    removed = upkeep.clear()
+    removed = inventory.clear()
     size = _megabytes(sum(file.size for file in removed))
     print_line(f"Removed {counted(len(removed), 'file')} ({size}) from {cache.root()}")

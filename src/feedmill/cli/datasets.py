@@ -4,10 +4,10 @@ import os
 
 import click
 
-from feedmill.catalog import upkeep
+from feedmill.catalog import inventory
 from feedmill.catalog.loading import checked_root
 from feedmill.catalog.mirrors import base_urls, without_credentials
-from feedmill.catalog.table import NamedDataset, datasets, lookup
+from feedmill.catalog.named_datasets import NamedDataset, datasets, lookup
 from feedmill.cli.printing import print_table
 from feedmill.core.field import listed
 
@@ -36,9 +36,9 @@ def command(name: str | None, root: str | None) -> None:
 
 
 def _local_status(dataset: NamedDataset, root: str | None) -> str:
-    if cached := upkeep.cached_splits(dataset):
+    if cached := inventory.splits_in_cache(dataset):
         return "cached" if len(cached) == len(dataset.splits) else f"{', '.join(cached)} cached"
-    path = upkeep.find_local_copy(dataset, root)
+    path = inventory.find_local_copy(dataset, root)
     return f"files in {os.path.dirname(os.path.abspath(path))}" if path else "no"
 
 

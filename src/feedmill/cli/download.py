@@ -2,10 +2,10 @@
 
 import click
 
-from feedmill.catalog import store, upkeep
+from feedmill.catalog import cached_splits, inventory
 from feedmill.catalog.loading import checked_root, split_columns
+from feedmill.catalog.named_datasets import lookup
 from feedmill.catalog.obtaining import fill_root
-from feedmill.catalog.table import lookup
 from feedmill.cli.printing import print_line
 from feedmill.formats.split_names import choose_split
 
@@ -31,15 +31,17 @@ def command(names: tuple[str, ...], split: str | None, root: str | None) -> None
         if root is not None:
             fill_root(dataset, splits, root)
         for chosen in splits:
-            if chosen not in upkeep.cached_splits(dataset):
+            if chosen not in inventory.splits_in_cache(dataset):
                 split_columns(dataset, chosen, root, download=True)
         counts = " and ".join(f"{dataset.splits[chosen].rows:,} {chosen}" for chosen in splits)
-        is_cached = set(splits) <= set(upkeep.cached_splits(dataset))
+        is_cached = set(splits) <= set(inventory.splits_in_cache(dataset))
         state = (
-            f"cached in {store.folder_of(dataset.family)}" if is_cached else "read, but not cached"
+            f"cached in {cached_splits.folder_of(dataset.family)}"
+            if is_cached
+            else "read, but not cached"
         )
         print_line(f"{dataset.name}: {counts} images, {state}")
-        if not is_cached and root is None and upkeep.find_local_copy(dataset, None) is None:
+        if not is_cached and root is None and inventory.find_local_copy(dataset, None) is None:
             raise OSError(
                 "the cache cannot be written, so the download was not kept; "
                 "set FEEDMILL_CACHE to another folder, or pass --root"

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from feedmill.catalog.loading import checked_root, load
-from feedmill.catalog.table import is_dataset_name, lookup
+from feedmill.catalog.named_datasets import is_dataset_name, lookup
 from feedmill.core.dataset import Dataset
 from feedmill.core.field import Field
 from feedmill.core.roles import raw_image_column
@@ -178,7 +178,7 @@ class _NamedInput(Input):
 
     @property
     def format(self) -> str:
-        return self._dataset.family.layout
+        return self._dataset.family.format
 
     def _split_names(self) -> Collection[str | None]:
         return self._dataset.splits

@@ -154,6 +154,16 @@ class _BucketFolderPublication(FolderPublication):
         self._earlier()
         return tempfile.mkdtemp(prefix="feedmill-")
 
+    def publish(self, unfinished: bytes, finished: bytes) -> None:
+        self._marker_contents = unfinished, finished
+        self._submit()
+
+    def _mark_unfinished(self, is_alone: bool) -> None:
+        self._volume.put(self._marker, self._marker_contents[0])
+
+    def _mark_finished(self) -> None:
+        self._volume.put(self._marker, self._marker_contents[1])
+
     def _move_into_place(self) -> None:
         def upload(path: str) -> None:
             name = os.path.relpath(path, self._hidden)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from feedmill.catalog.loading import load
-from feedmill.catalog.table import is_dataset_name, lookup
+from feedmill.catalog.named_datasets import is_dataset_name, lookup
 from feedmill.core.columns import Column
 from feedmill.core.dataset import Dataset
 from feedmill.formats import reading

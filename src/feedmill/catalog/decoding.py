@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from feedmill.catalog.table import NamedDataset
+from feedmill.catalog.named_datasets import NamedDataset
+from feedmill.formats.cifar.batches import BinaryBatch, BinaryContent, PickledBatch
+from feedmill.formats.cifar.source import CifarSource
 from feedmill.formats.idx.header import Header
-from feedmill.formats.pickles import load_pickle
 from feedmill.kernels.codes import Array
+from feedmill.storage.files import MemoryFile
 
 _PICKLE_BYTES_PER_ROW = 4096  # A CIFAR image, its labels and its file name.
 
@@ -29,7 +31,7 @@ def idx_header(dataset: NamedDataset, file: str) -> Header:
 
 def largest_size(dataset: NamedDataset, file: str) -> int:
     """A bound on a file's unpacked size. For an IDX file it is exact."""
-    if dataset.family.layout == "idx":
+    if dataset.family.format == "idx":
         return idx_header(dataset, file).file_size
     rows, files = _split_with(dataset, file)
     return rows // len(files) * _PICKLE_BYTES_PER_ROW
@@ -48,7 +50,7 @@ def fits_header(dataset: NamedDataset, file: str, content: Array) -> bool:
 
 def columns_of(dataset: NamedDataset, split: str, contents: Sequence[Array]) -> dict[str, Array]:
     """A split's columns, from the checked content of each of its files."""
-    if dataset.family.layout == "cifar":
+    if dataset.family.format == "cifar":
         return _cifar_columns(dataset, split, contents)
     images, labels = (idx_header(dataset, file) for file in dataset.splits[split].files)
     pixels = contents[0][images.offset :].reshape(images.shape)
@@ -66,24 +68,13 @@ def _cifar_columns(
     dataset: NamedDataset, split: str, contents: Sequence[Array]
 ) -> dict[str, Array]:
     rows, files = dataset.splits[split]
-    columns = {
-        name: np.empty(dataset.column_shape(split, name), field.dtype)
-        for name, field in dataset.schema.items()
-    }
-    keys = {"label": "labels"}  # In the order of a binary record's label bytes.
-    if "coarse_label" in columns:
-        keys = {"coarse_label": "coarse_labels", "label": "fine_labels"}
-    count = rows // len(files)
-    for number, (file, content) in enumerate(zip(files, contents, strict=True)):
-        if len(content) == count * (len(keys) + math.prod(dataset.image_shape)):
-            records = content.reshape(count, -1)
-            batch = dict(zip(keys.values(), records.T, strict=False), data=records[:, len(keys) :])
-        else:
-            batch = load_pickle(content, file)
-        part = slice(number * count, (number + 1) * count)
-        planes = batch["data"].reshape(count, 3, *dataset.image_shape[:2])
-        for channel in range(3):  # Much faster than one copy whose innermost axis has 3 items.
-            columns["image"][part, ..., channel] = planes[:, channel]
-        for name, key in keys.items():
-            columns[name][part] = batch[key]
-    return columns
+    label_bytes = len(dataset.classes)
+    binary_size = rows // len(files) * (label_bytes + math.prod(dataset.image_shape))
+    batches = [
+        BinaryBatch(BinaryContent(MemoryFile(f"{file}.bin", content)), label_bytes)
+        if len(content) == binary_size
+        else PickledBatch(MemoryFile(file, content))
+        for file, content in zip(files, contents, strict=True)
+    ]
+    columns = CifarSource(batches, dataset.schema).take(np.arange(rows), list(dataset.schema))
+    return {name: np.asarray(column) for name, column in columns.items()}

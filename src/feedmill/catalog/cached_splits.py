@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from feedmill import kernels
-from feedmill.catalog.table import Family, NamedDataset
+from feedmill.catalog.named_datasets import Family, NamedDataset
 from feedmill.kernels.codes import Array, Bytes
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage import cache

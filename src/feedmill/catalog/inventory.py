@@ -10,9 +10,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from feedmill.catalog import folders, store
+from feedmill.catalog import cached_splits, folders
+from feedmill.catalog.named_datasets import Family, NamedDataset, datasets
 from feedmill.catalog.search import Search
-from feedmill.catalog.table import Family, NamedDataset, datasets
 from feedmill.storage import cache
 
 _DERIVED = "derived"
@@ -27,10 +27,10 @@ class CachedFile(NamedTuple):
     size: int
 
 
-def cached_splits(dataset: NamedDataset) -> list[str]:
+def splits_in_cache(dataset: NamedDataset) -> list[str]:
     """The splits that are sound in the cache."""
-    folder = store.folder_of(dataset.family)
-    return [split for split in dataset.splits if store.read_split(folder, dataset, split)]
+    folder = cached_splits.folder_of(dataset.family)
+    return [split for split in dataset.splits if cached_splits.read_split(folder, dataset, split)]
 
 
 def find_local_copy(dataset: NamedDataset, root: str | None) -> str | None:
@@ -38,17 +38,19 @@ def find_local_copy(dataset: NamedDataset, root: str | None) -> str | None:
     family, last = dataset.family, dataset.files[-1]
     search = Search(dataset, [last])
     search.look(folders.below(root, family) if root else [])
-    search.look([store.folder_of(family), *folders.usual_folders(family)])
+    search.look([cached_splits.folder_of(family), *folders.usual_folders(family)])
     return None if search.missing else search.copies[last].path
 
 
 def _names_of(family: Family) -> str:
-    names = [f"{store.LOCK}.lock"]
-    names += [download.name + end for download in family.downloads for end in ("", store.PARTIAL)]
+    names = [f"{cached_splits.LOCK}.lock"]
+    names += [
+        download.name + end for download in family.downloads for end in ("", cached_splits.PARTIAL)
+    ]
     for dataset in (d for d in datasets().values() if d.family is family):
         for split in dataset.splits:
-            names.append(store.manifest_name(dataset, split))
-            names += [store.array_name(dataset, split, column) for column in dataset.schema]
+            names.append(cached_splits.manifest_name(dataset, split))
+            names += [cached_splits.array_name(dataset, split, column) for column in dataset.schema]
     return "|".join(map(re.escape, names))
 
 
@@ -64,8 +66,8 @@ def _own_folders() -> Iterator[tuple[str | None, str, str]]:
     """Each folder's owner and path, and a pattern for feedmill's names in it."""
     families = {dataset.family.name: dataset.family for dataset in datasets().values()}
     for area in _entries(os.path.join(cache.root(), cache.TOP_FOLDER)):
-        for entry in _entries(area.path) if area.name in (store.AREA, _DERIVED) else []:
-            if area.name == store.AREA and entry.name in families:
+        for entry in _entries(area.path) if area.name in (cached_splits.AREA, _DERIVED) else []:
+            if area.name == cached_splits.AREA and entry.name in families:
                 yield entry.name, entry.path, _names_of(families[entry.name])
             elif area.name == _DERIVED and re.fullmatch(_DERIVED_FOLDER, entry.name):
                 yield None, entry.path, _DERIVED_FILE
@@ -85,9 +87,9 @@ def clear() -> list[CachedFile]:
     for file in removed:
         with contextlib.suppress(FileNotFoundError):
             os.remove(file.path)
-    layout = os.path.join(cache.root(), cache.TOP_FOLDER)
-    areas = [os.path.join(layout, area) for area in (store.AREA, _DERIVED)]
-    for folder in [*(folder for _, folder, _ in _own_folders()), *areas, layout]:
+    top = os.path.join(cache.root(), cache.TOP_FOLDER)
+    areas = [os.path.join(top, area) for area in (cached_splits.AREA, _DERIVED)]
+    for folder in [*(folder for _, folder, _ in _own_folders()), *areas, top]:
         with contextlib.suppress(OSError):
             os.rmdir(folder)
     return removed

@@ -34,7 +34,7 @@ class Family(NamedTuple):
 
     name: str
     title: str
-    layout: Literal["idx", "cifar"]
+    format: Literal["idx", "cifar"]
     licence: str
     citation: str
     mirrors: list[str]
@@ -64,7 +64,7 @@ class NamedDataset(NamedTuple):
 
     @property
     def image_shape(self) -> tuple[int, ...]:
-        return _IMAGE_SHAPES[self.family.layout]
+        return _IMAGE_SHAPES[self.family.format]
 
     @property
     def schema(self) -> Schema:

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import feedmill as fm
-from feedmill.catalog.table import Download, datasets
+from feedmill.catalog.named_datasets import Download, datasets
 from feedmill.errors import FeedmillWarning
 
 
