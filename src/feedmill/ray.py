@@ -21,8 +21,7 @@ from feedmill.core.ragged import Ragged
 from feedmill.core.source import Cuts
 from feedmill.errors import FeedmillError
 from feedmill.formats import writing
-from feedmill.formats.protocol import WriteInput
-from feedmill.formats.write_input import DatasetInput
+from feedmill.formats.write_input import DatasetInput, WriteInput
 from feedmill.kernels.codes import Ints
 from feedmill.storage.places import PathArgument, as_output
 from feedmill.storage.progress import progress
@@ -79,18 +78,18 @@ def write(
     and nothing is left.
     """
     destination = as_output(path)
-    entry = writing.entry_for_output(destination, format)
-    if "shards" not in entry.write_options:
+    chosen = writing.output_format(destination, format)
+    if chosen.writer is None:
         raise ValueError(
-            f"Ray writes a shard in each task, but the {entry.name} format has no shards; "
-            "write TFRecords, or write without Ray"
+            f"Ray writes a shard in each task, but the {chosen.name} format has no shards; "
+            "write one that has, or write without Ray"
         )
     label = f"Writing {destination}"
-    rows: Any = _ClusterRows(dataset, checked_schema(schema), entry.holds_encoded_images, label)
+    rows: Any = _ClusterRows(dataset, checked_schema(schema), chosen.keeps_encoded_images, label)
     return writing.write(
         rows,
         destination,
-        format=entry.name,
+        format=chosen.name,
         split=split,
         compression=compression,
         shards=shards,

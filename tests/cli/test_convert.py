@@ -10,9 +10,9 @@ from PIL import Image, ImageOps
 
 import feedmill as fm
 from feedmill.errors import FeedmillWarning
-from feedmill.formats.registry import FORMATS
+from feedmill.formats.registry import FORMAT_NAMES
 
-NAMES = [entry.name for entry in FORMATS]
+NAMES = FORMAT_NAMES
 
 
 def snapshot(folder="."):

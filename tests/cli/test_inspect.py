@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import feedmill as fm
-from feedmill.formats.registry import FORMATS
-from feedmill.formats.tfrecord import inference
+from feedmill.formats import sampling
+from feedmill.formats.registry import FORMAT_NAMES
 from feedmill.tools import summary
 
 
@@ -21,7 +21,7 @@ def write_plain(path, rows):
             writer.write(fm.encode_example(row))
 
 
-@pytest.mark.parametrize("format", [entry.name for entry in FORMATS])
+@pytest.mark.parametrize("format", FORMAT_NAMES)
 def test_every_format_with_splits(feedmill, splits, format):
     feedmill("convert", "data", "it's", "--to", format)
     found = feedmill("inspect", "it's", "--json").json
@@ -55,10 +55,9 @@ def test_missing_values(feedmill):
 
 @pytest.mark.parametrize("name", ["x.tfrecord", "x.tfrecord.gz", "x.csv"])
 def test_figures_from_a_sample_say_so(feedmill, monkeypatch, name):
-    monkeypatch.setattr(summary, "EXACT_BYTES", 1000)
     monkeypatch.setattr(summary, "SAMPLE_ROWS", 100)
-    monkeypatch.setattr(inference, "WHOLE_BYTES", 1000)
-    monkeypatch.setattr(inference, "SAMPLE_BYTES", 1000)
+    monkeypatch.setattr(sampling, "WHOLE_BYTES", 1000)
+    monkeypatch.setattr(sampling, "SAMPLE_BYTES", 10_000)
     fm.write({"label": np.arange(5000) % 2, "n": np.arange(5000) + 20_000}, name)
     Path(f"{name}.feedmill.json").unlink(missing_ok=True)
     fm.open(name)  # The first opening of a small file counts it, and later ones need not.

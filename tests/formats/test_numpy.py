@@ -10,7 +10,7 @@ import feedmill as fm
 from feedmill import Field, Ragged
 from feedmill.core.columns import are_equal
 from feedmill.errors import FeedmillWarning
-from feedmill.formats.numpy import arrays
+from feedmill.formats import shard
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 5, 4), np.uint8)
 LABELS = np.array([2, 0, 1, 1, 0, 2], np.uint8)
@@ -36,7 +36,7 @@ def test_arrays_that_numpy_saved(tmp_path, monkeypatch, array, container):
     else:
         (np.savez if container == "npz" else np.savez_compressed)(path, a=array)
     if container == "large":
-        monkeypatch.setattr(arrays, "_HELD_BYTES", 0)
+        monkeypatch.setattr(shard, "HELD_BYTES", 0)
     data = pickle.loads(pickle.dumps(fm.open(path)))
     column = data[[3, 0, 1, 3]]["a"]
     assert column.tolist() == array[[3, 0, 1, 3]].tolist()
@@ -118,7 +118,7 @@ def test_the_rows_before_a_cut_can_be_kept(tmp_path):
     np.save(tmp_path / "x.npy", IMAGES)
     np.save(tmp_path / "y.npy", LABELS)
     os.truncate(tmp_path / "x.npy", os.path.getsize(tmp_path / "x.npy") - 25)
-    with pytest.warns(FeedmillWarning, match="last 2 rows"):
+    with pytest.warns(FeedmillWarning, match="2 of its 6 rows"):
         batch = fm.open(tmp_path, on_error="skip")[:]
     assert_array_equal(batch["image"], IMAGES[:4])
     assert_array_equal(batch["label"], LABELS[:4])
@@ -126,7 +126,7 @@ def test_the_rows_before_a_cut_can_be_kept(tmp_path):
 
 @pytest.mark.parametrize("held", [0, 1 << 30])
 def test_a_changed_value_in_an_npz_is_noticed(tmp_path, monkeypatch, held):
-    monkeypatch.setattr(arrays, "_HELD_BYTES", held)
+    monkeypatch.setattr(shard, "HELD_BYTES", held)
     np.savez(tmp_path / "a", a=np.zeros(100_000, "u1"))
     content = bytearray((tmp_path / "a.npz").read_bytes())
     content[90_000] = 1

@@ -11,7 +11,7 @@ from feedmill.catalog.containers import files_inside, plain_name, unpacked
 from feedmill.catalog.folders import files_in
 from feedmill.catalog.named_datasets import NamedDataset, datasets, digest_of
 from feedmill.errors import FormatError
-from feedmill.formats.diagnosis import recognise
+from feedmill.formats.diagnosis import Content, diagnose
 from feedmill.kernels.codes import Array
 from feedmill.storage.files import File, LocalFile
 
@@ -133,9 +133,9 @@ class Search:
             for name, known in other.family.contents.items():
                 if known == digest:
                     return f"this is {other.family.title}'s {name}, not {title}'s {file}."
-        kind = recognise(bytes(content[:512]))
-        if kind not in (None, "an IDX file", "a Python pickle"):
-            return f"this is not {title}'s {file}. It is {kind}."
+        found = diagnose(bytes(content[:512]))
+        if found and found.format != "idx" and found.content is not Content.PICKLE:
+            return f"this is not {title}'s {file}. It is {found.words}."
         return (
             f"its content differs from {title}'s {file}: it is damaged, or other data under the "
             "same name, which open() can read."

@@ -14,7 +14,7 @@ import urllib3
 
 from feedmill._version import VERSION
 from feedmill.catalog.named_datasets import Download
-from feedmill.formats.diagnosis import recognise
+from feedmill.formats.diagnosis import Content, content_kind
 from feedmill.storage.files import LocalFile, MemoryFile
 
 # A mirror gets little patience while another is left to try.
@@ -164,7 +164,7 @@ def _receive(
         # read1 returns whatever has come, so that a trickle is noticed.
         while piece := reply.raw.read1(_PIECE_BYTES, decode_content=False):
             if size == start:
-                if not start and (recognise(piece[:512]) or "").startswith("a web page"):
+                if not start and content_kind(piece[:512]) is Content.WEB_PAGE:
                     raise TransferError("wrong content: a web page", "abandon")
                 file.truncate(start)
             size += len(piece)

@@ -37,18 +37,6 @@ COMMANDS: dict[str, str] = {
 # What the library raises about a user's data and arguments. Anything else is a bug in feedmill,
 # and keeps its traceback.
 _USER_ERRORS = (FeedmillError, OSError, ValueError, TypeError, IndexError, ImportError, MemoryError)
-# The library's messages speak Python.
-_FLAGS = {
-    "select_columns()": "--columns",
-    "rename with map()": "--rename",
-    "rename them with map()": "--rename",
-    "transforms.rgb()": "--rgb",
-    "image_shape=(h": "--image-shape HxW",
-    "image_shape=()": "--read 'image_shape=()'",
-    "header=True": "--header",
-    "header=False": "--no-header",
-    "label='": "--label",
-}
 _INTERRUPTED = 130  # As shells report SIGINT.
 
 
@@ -118,8 +106,7 @@ def _run(arguments: Sequence[str] | None) -> int:
         return 1
     except _USER_ERRORS as error:
         message = "\n".join([f"error: {_describe(error)}", *getattr(error, "__notes__", ())])
-        flags = [flag for words, flag in _FLAGS.items() if words in message and flag not in message]
-        _print_message(message + f"\nOn the command line, see {' and '.join(flags)}." * bool(flags))
+        _print_message(message)
         try:
             sys.stdout.flush()
         except OSError:

@@ -18,8 +18,7 @@ from feedmill.cli.options import (
     reading_options,
 )
 from feedmill.cli.printing import counted, print_line
-from feedmill.formats.reading import options_of
-from feedmill.formats.writing import entry_for_output
+from feedmill.formats.writing import output_format
 from feedmill.formats.writing import write as write_here
 from feedmill.storage.compression import SUFFIXES
 from feedmill.storage.places import as_output
@@ -62,7 +61,7 @@ def _writer(cluster: str | None) -> Iterator[Callable[..., list[str]]]:
 @click.option(
     "--rename", metavar="OLD=NEW", multiple=True, callback=parse_pairs, help="Rename a column."
 )
-@click.option("--shards", metavar="N", type=click.IntRange(1), help="TFRecord: files per split.")
+@click.option("--shards", metavar="N", type=click.IntRange(1), help="Files for each split.")
 @click.option("--compression", type=click.Choice([*SUFFIXES, "none"], case_sensitive=False))
 @click.option("--overwrite", is_flag=True, help="Replace an earlier output.")
 @click.option(
@@ -71,7 +70,7 @@ def _writer(cluster: str | None) -> Iterator[Callable[..., list[str]]]:
     metavar="[ADDRESS]",
     is_flag=False,
     flag_value="",
-    help="TFRecord: write each shard as a task on a Ray cluster.",
+    help="Write each shard as a task on a Ray cluster.",
 )
 @reading_options
 @click.option(
@@ -109,9 +108,9 @@ def command(
     if cluster and cluster not in ("auto", "local") and os.path.exists(cluster):
         raise click.UsageError(f"{cluster} was taken for a cluster's address; put --ray last")
     path = as_output(destination)
-    entry = entry_for_output(path, to)
+    format = output_format(path, to)
     writing = {name: options.pop(name) for name in ("shards", "compression", "overwrite")}
-    shared = [name for name in options_of(entry.module.write) if options.get(name) is not None]
+    shared = [name for name in format.write_options if options.get(name) is not None]
     if shared:
         data = input_of(inputs, open_options({}, format=options["format"]))
         for name in shared:
@@ -121,13 +120,13 @@ def command(
     splits = apply_changes({name: data.open(name) for name in data.splits(split)}, changes)
     files = [file for name in data.splits(None) for file in data.files(name)]
     with _writer(cluster) as writer:
-        outputs = write_splits(splits, path, entry, files, writer, **writing | write)
+        outputs = write_splits(splits, path, format, files, writer, **writing | write)
     for output in outputs:
         of_split = f" of {output.split}" if output.split else ""
-        print_line(f"Wrote {counted(output.rows, 'row')}{of_split} as {entry.name}:")
+        print_line(f"Wrote {counted(output.rows, 'row')}{of_split} as {format.name}:")
         for written in output.paths[:_LISTED_PATHS]:
             print_line(f"  {written}")
         if len(output.paths) > _LISTED_PATHS:
             print_line(f"  ... and {counted(len(output.paths) - _LISTED_PATHS, 'more file')}")
     if writing["overwrite"]:
-        warn_of_stale_splits(path, entry, outputs)
+        warn_of_stale_splits(path, format, outputs)

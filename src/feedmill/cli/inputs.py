@@ -14,8 +14,10 @@ from feedmill.core.dataset import Dataset
 from feedmill.core.field import Field
 from feedmill.core.roles import raw_image_column
 from feedmill.errors import DownloadError, FormatError
-from feedmill.formats import reading
 from feedmill.formats.damage import Report
+from feedmill.formats.discovery import Found, discover
+from feedmill.formats.protocol import Decisions
+from feedmill.formats.reading import open_found
 from feedmill.formats.split_names import choose_split
 from feedmill.storage.files import File
 from feedmill.storage.places import locate
@@ -35,6 +37,7 @@ class Input(ABC):
     def __init__(self, paths: Sequence[str], options: dict[str, Any]) -> None:
         self.paths = list(paths)
         self.options = dict(options)
+        self.decisions = Decisions()  # Filled in as splits are opened.
         self.label = redacted(paths[0]) + f" and {len(paths) - 1} more" * (len(paths) > 1)
 
     @property
@@ -65,6 +68,10 @@ class Input(ABC):
     @abstractmethod
     def _open_expression(self, split: str | None) -> str:
         """The Python that opens a split."""
+
+    def passed_over(self) -> list[File]:
+        """The files at the place that play no part in the splits that have been opened."""
+        return []
 
     def splits(self, wanted: str | None) -> list[str | None]:
         """The split that is wanted, or all, beginning with `train`."""
@@ -113,24 +120,23 @@ class _FileInput(Input):
             raise click.UsageError(f"--root goes with a dataset's name, not the path {self.label}")
 
     @functools.cached_property
-    def _found(self) -> reading.Found:
-        return reading.discover(self.paths, self.options.get("format"))
+    def _found(self) -> Found:
+        return discover(self.paths, self.options.get("format"), self.options.get("encoding"))
 
     @property
     def format(self) -> str:
-        return self._found.entry.name
+        return self._found.format.name
 
     def _split_names(self) -> Collection[str | None]:
         return self._found.splits
 
     def has_option(self, option: str) -> bool:
-        is_own = option in reading.options_of(self._found.entry.module.read)
-        return is_own or (option, self.format) == ("image_shape", "tfrecord")
+        return option in self._found.format.read_options
 
     def _keywords(self, split: str | None) -> dict[str, Any]:
-        """A TFRecord does not say which bytes are pixels, so --image-shape becomes a schema."""
+        """For a format that holds pixels as mere bytes, --image-shape becomes a schema."""
         keywords = dict(self.options)
-        if self.format == "tfrecord" and (shape := keywords.pop("image_shape", None)):
+        if not self.has_option("image_shape") and (shape := keywords.pop("image_shape", None)):
             column = raw_image_column(self._open(split, keywords).schema)
             keywords["schema"] = {column: Field("uint8", shape, encoding="raw")}
         return keywords
@@ -140,10 +146,13 @@ class _FileInput(Input):
 
     def _open(self, split: str | None, keywords: dict[str, Any]) -> Dataset:
         others = {name: value for name, value in keywords.items() if name != "format"}
-        return reading.open_found(self._found, split, **others)
+        return open_found(self._found, split, self.decisions, **others)
 
     def files(self, split: str | None) -> list[File]:
         return self._found.splits[split]
+
+    def passed_over(self) -> list[File]:
+        return self._found.passed_over(self.decisions.files_used)
 
     def raw_files(self, split: str | None) -> tuple[str | None, list[File]]:
         try:

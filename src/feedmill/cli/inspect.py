@@ -8,11 +8,12 @@ import click
 from feedmill.cli.inputs import Input, input_of
 from feedmill.cli.options import open_options, reading_options
 from feedmill.cli.printing import counted, print_line, print_table
+from feedmill.formats.registry import format_named
 from feedmill.tools.anatomy import Anatomy, explain
 from feedmill.tools.preview import shape_text
 from feedmill.tools.summary import summarise, total_of
 
-_MOST_COLUMNS, _MOST_CLASSES = 200, 100
+_MOST_COLUMNS, _MOST_CLASSES, _MOST_FILES = 200, 100, 10
 _HEX_BYTES = 8
 
 
@@ -38,11 +39,13 @@ def command(
         _explain(data, split, wants_json)
         return
     summaries = {
-        name: summarise(data.open(name), data.files(name), data.format)
+        name: summarise(data.open(name), data.files(name), format_named(data.format))
         | {"python": data.python_lines(name)}
         for name in data.splits(split)
     }
     whole = {"path": data.label, "format": data.format, **total_of(summaries)}
+    passed_over = [file.path for file in data.passed_over()]
+    whole |= {"decisions": data.decisions.reasons, "passed_over": passed_over}
     if wants_json:
         print(json.dumps(whole, indent=2))
         return
@@ -52,7 +55,11 @@ def command(
         facts.append(["compression", whole["compression"] or "none"])
     if "splits" in whole:
         facts.append(["splits", ", ".join(whole["splits"])])
-    print_table([*facts, ["size", _records(whole)]], indent=2)
+    facts += [["size", _records(whole)], *map(list, whole["decisions"].items())]
+    for number, path in enumerate(passed_over[:_MOST_FILES]):
+        facts.append(["" if number else "passed over", path])
+    print_table(facts, indent=2)
+    _print_left_out(len(passed_over) - _MOST_FILES)
     for name, summary in summaries.items():
         print_line()
         if name is not None:
@@ -100,8 +107,8 @@ def _print_left_out(count: int) -> None:
 
 def _explain(data: Input, split: str | None, wants_json: bool) -> None:
     format, files = data.raw_files(split)
-    # An IDX split is a file of images and one of labels; other formats' files are all alike.
-    anatomies = [explain(file, format) for file in files[: 2 if format == "idx" else 1]]
+    # Two files may be images and their labels; more are shards, which are all alike.
+    anatomies = [explain(file, format) for file in (files if len(files) == 2 else files[:1])]
     if wants_json:
         files_json = [anatomy.as_json() for anatomy in anatomies]
         print(json.dumps({"format": format, "files": files_json}, indent=2))

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import click
 
-from feedmill.formats.registry import FORMATS
+from feedmill.formats.registry import FORMAT_NAMES
 from feedmill.storage.remote.urls import using_options
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-FORMAT = click.Choice([entry.name for entry in FORMATS], case_sensitive=False)
+FORMAT = click.Choice(FORMAT_NAMES, case_sensitive=False)
 
 
 def parse_size(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:

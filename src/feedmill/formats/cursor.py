@@ -1,10 +1,14 @@
 """Walking over bytes and noting what each stretch of them means."""
 
+from collections.abc import Callable
 from typing import NamedTuple
+
+import numpy as np
 
 from feedmill.storage.files import File
 
 _SHOWN_BYTES = 16
+SHOWN_VALUES = 8
 
 
 class Span(NamedTuple):
@@ -20,7 +24,10 @@ class EndOfBytesError(Exception):
 
 
 class Cursor:
-    def __init__(self, data: bytes, file: File) -> None:
+    """`show` gives a value as one short line."""
+
+    def __init__(self, data: bytes, file: File, show: Callable[[object], str]) -> None:
+        self.show = show
         self.data = data
         self.file = file
         self.parts: list[Span] = []
@@ -43,3 +50,7 @@ class Cursor:
         start = self.data[first : first + min(size, _SHOWN_BYTES)]
         self.parts.append(Span(first, size, start, meaning, depth))
         self._annotated = self.offset
+
+
+def first_numbers(data: bytes, dtype: str = "u1") -> str:
+    return " ".join(map(str, np.frombuffer(data, dtype)[:SHOWN_VALUES]))

@@ -1,13 +1,16 @@
-"""What checking data found, and finding the rows that cannot be read."""
+"""What becomes of damage: it is raised, skipped with a warning, or listed."""
 
 import contextlib
 from collections.abc import Generator
 from dataclasses import dataclass
+from typing import Literal
 
-from feedmill.core.plan import Plan, auto_batch_size
-from feedmill.core.source import Chunk, part_of
-from feedmill.errors import FeedmillError, FormatError
+from feedmill.core.dataset import dataset_of, plan_of
+from feedmill.core.plan import auto_batch_size
+from feedmill.core.source import Chunk, Source, part_of
+from feedmill.errors import FeedmillError, FormatError, warn
 from feedmill.pipeline.workers import ordered_map
+from feedmill.storage.files import UnskippableError
 from feedmill.storage.progress import progress
 
 
@@ -26,8 +29,53 @@ class Report:
         return self.ok
 
 
-def read_every_row(plan: Plan, label: str) -> Generator[tuple[int, dict[int, FeedmillError]]]:
-    """For each batch in turn, its number of rows and the error of each that cannot be read."""
+class DamageLog:
+    """Told of each fault while a split is opened. "list" is the mode of `verify`."""
+
+    def __init__(self, mode: Literal["raise", "skip", "list"] = "raise") -> None:
+        self.mode = mode
+        self.rows_left_out = 0
+        self._faults: list[FormatError] = []
+        self._symptoms: dict[str | None, FormatError] = {}
+
+    @property
+    def goes_on(self) -> bool:
+        return self.mode != "raise"
+
+    def report(self, error: FormatError) -> None:
+        """Raise the error, unless reading is to go on without what it concerns."""
+        if not self.goes_on or isinstance(error, UnskippableError):
+            raise error
+        self._faults.append(error)
+
+    def report_symptom(self, error: FormatError) -> None:
+        """As `report`, for a wrong size or count, which goes unsaid if its cause is found."""
+        if not self.goes_on:
+            raise error
+        self._symptoms[error.path] = error
+
+    @property
+    def problems(self) -> list[FormatError]:
+        explained = {fault.path for fault in self._faults}
+        return self._faults + [e for path, e in self._symptoms.items() if path not in explained]
+
+    def warn_of_skipping(self, path: str, source: Source) -> None:
+        problems, lost = self.problems, self.rows_left_out
+        if self.mode != "skip" or not (problems or lost):
+            return
+        kept = f"kept the {len(source):,} readable records, but more may be lost"
+        if lost:
+            kept = (
+                f"left out {lost:,} damaged record{'s' * (lost > 1)} and kept {len(source):,}; a "
+                "damaged stretch counts as one record"
+            )
+        first = f" The first: {problems[0]}" if problems else ""
+        warn(f"{path}: {kept}. `feedmill verify` lists the faults.{first}")
+
+
+def read_every_row(source: Source, label: str) -> Generator[tuple[int, dict[int, FeedmillError]]]:
+    """For each batch in turn, its number of rows and the error of each that cannot be decoded."""
+    plan = plan_of(dataset_of(source))
 
     def faults(first: int, chunk: Chunk) -> dict[int, FeedmillError]:
         try:
@@ -41,10 +89,9 @@ def read_every_row(plan: Plan, label: str) -> Generator[tuple[int, dict[int, Fee
         early = faults(first, part_of(chunk, 0, middle))
         return early | faults(first + middle, part_of(chunk, middle, chunk.rows))
 
-    pieces = plan.pieces(auto_batch_size(plan.source))
+    pieces = plan.pieces(auto_batch_size(source))
     results = ordered_map(lambda piece: (piece[1].rows, faults(*piece)), pieces)
-    total = plan.source.known_length()
-    with contextlib.closing(results), progress(label, total, "rows") as advance:
+    with contextlib.closing(results), progress(label, source.known_length(), "rows") as advance:
         for rows, errors in results:
             yield rows, errors
             advance(rows)

@@ -1,42 +1,81 @@
-"""Formats with one file for each split: what to call the file, and which split a file is."""
+"""The usual rules for which files are of a format, and which split each belongs to."""
 
 import contextlib
+import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from feedmill.errors import FormatError
-from feedmill.formats.protocol import Splits, WriteRequest
-from feedmill.formats.registry import entry_named
+from feedmill.formats.protocol import Format, Splits
+from feedmill.formats.registry import format_by_suffix
 from feedmill.formats.sidecar import read_json
 from feedmill.formats.split_names import split_in
-from feedmill.storage.compression import without_suffix
+from feedmill.storage.compression import peek, without_suffix
 from feedmill.storage.files import File
 from feedmill.storage.places import SIDECAR_SUFFIX, Place
 from feedmill.storage.shards import set_name
-from feedmill.storage.volumes import volume_of
 
 
-def output_path(request: WriteRequest, format: str, suffix: str) -> str:
-    """With a split, or into a folder, the name says which split it is."""
-    folder, name = os.path.split(request.path)
-    given = re.search(entry_named(format).written_as, without_suffix(name), re.IGNORECASE)
-    if volume_of(request.path).is_folder(request.path) or not name or (request.split and not given):
-        return os.path.join(request.path, f"{request.split or 'train'}{suffix}")
-    if request.split and given and request.split not in re.split(r"[-_.]", name):
-        return os.path.join(
-            folder, f"{name[: given.start()]}-{request.split}{name[given.start() :]}"
+def find_splits(format: Format, place: Place) -> Splits:
+    """The files of a format by split; empty if there are none."""
+    if format.find:
+        return format.find(place)
+    return by_split(place, with_splits(files_of(format, place), place))
+
+
+def files_of(format: Format, place: Place) -> list[File]:
+    """In a tree the name tells. Of a file that the user named or matched, the content may too."""
+    return [
+        file
+        for file in place.files
+        if not file.name.endswith(SIDECAR_SUFFIX)
+        and (
+            format.suffix_in(file.name)
+            or (not place.is_tree and is_worth_a_look(file, place) and _has_content(format, file))
         )
-    return request.path
+    ]
 
 
-def split_of(file: File, place: Place) -> str | None:
-    """The split that a file was written as, or that its name or its folders speak of."""
-    with contextlib.suppress(FormatError, KeyError, TypeError):  # Reading reports a bad sidecar.
-        sidecar = file.sibling(file.name + SIDECAR_SUFFIX)
-        if sidecar and isinstance(written := read_json(sidecar, "")["details"]["split"], str):
-            return written
-    return next(filter(None, map(split_in, reversed(place.parts(file)))), None)
+def is_worth_a_look(file: File, place: Place) -> bool:
+    """A look into one of many remote files is a request, so there a known suffix is believed."""
+    return file.is_local or place.kind == "file" or format_by_suffix(file.name) is None
+
+
+def _has_content(format: Format, file: File) -> bool:
+    if format.signature and re.match(format.signature, peek(file)[1]):
+        return True
+    return format.sniff is not None and format.sniff(file)
+
+
+def written_as(file: File) -> tuple[str | None, str | None]:
+    """The format and the split that a file's sidecar names, if it has a sound one."""
+    with contextlib.suppress(FormatError, AttributeError):  # Reading reports a bad sidecar.
+        for name in dict.fromkeys([set_name(file.name), file.name]):
+            if sidecar := file.sibling(name + SIDECAR_SUFFIX):
+                content = read_json(sidecar, "")
+                split = content.get("details", {}).get("split")
+                return content.get("format"), split if isinstance(split, str) else None
+    return None, None
+
+
+def sets_of(files: Sequence[File]) -> list[list[File]]:
+    """Consecutive shards of one name come together, and any other file alone."""
+
+    def set_path(file: File) -> str:
+        return file.path.removesuffix(file.name) + set_name(file.name)
+
+    return [list(members) for _, members in itertools.groupby(files, set_path)]
+
+
+def with_splits(files: Sequence[File], place: Place) -> list[tuple[str | None, File]]:
+    """The split that each file was written as, or that its name or its folders speak of."""
+    named: list[tuple[str | None, File]] = []
+    for members in sets_of(files):
+        spoken = filter(None, map(split_in, reversed(place.parts(members[0]))))
+        split = written_as(members[0])[1] or next(spoken, None)
+        named += [(split, file) for file in members]
+    return named
 
 
 def by_split(place: Place, named: Sequence[tuple[str | None, File]]) -> Splits:
@@ -49,3 +88,8 @@ def by_split(place: Place, named: Sequence[tuple[str | None, File]]) -> Splits:
         stem = os.path.splitext(without_suffix(set_name(file.name)))[0]
         splits.setdefault(name or (stem if is_divided else None), []).append(file)
     return splits
+
+
+def files_named(pattern: str) -> Callable[[Place], list[File]]:
+    """For `Format.companions`: the files whose whole names match."""
+    return lambda place: [file for file in place.files if re.fullmatch(pattern, file.name)]

@@ -1,20 +1,34 @@
-"""What a format module provides, and what it is given. `table.py` lists the modules."""
+"""What a format provides, and what it is given. docs/architecture.md walks through an example."""
 
+import inspect
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
-from dataclasses import dataclass
-from typing import Literal, Protocol, TypeAlias, TypeVar
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO, TypeAlias
 
 from feedmill.core.columns import Batch
 from feedmill.core.field import Schema
-from feedmill.core.source import WHOLE, Cuts, Source
+from feedmill.core.source import Source
+from feedmill.formats.cursor import Cursor
+from feedmill.formats.damage import DamageLog
+from feedmill.formats.shard import MemoryBudget, Shard
+from feedmill.formats.write_input import WriteInput
+from feedmill.storage import shards
+from feedmill.storage.compression import peek, without_suffix
 from feedmill.storage.files import File
 from feedmill.storage.places import Place
 
-T = TypeVar("T")
-
 # Each split's files, in order. Data that is not divided into splits has the one key None.
 Splits: TypeAlias = dict[str | None, list[File]]
+
+
+@dataclass
+class Decisions:
+    """What a reader decided by itself, for `inspect` to tell."""
+
+    reasons: dict[str, str] = field(default_factory=dict)  # By topic, such as "layout".
+    files_used: set[str] = field(default_factory=set)  # The paths of those that hold no rows.
 
 
 @dataclass(frozen=True)
@@ -24,12 +38,15 @@ class ReadRequest:
     `open` itself applies `columns`, and any Field in `schema` that the Source did not adopt.
     """
 
+    format: "Format"
     place: Place
     splits: Splits
     split: str | None
-    schema: Schema
-    columns: tuple[str, ...] | None
-    on_error: Literal["raise", "skip"]
+    schema: Schema = field(default_factory=dict)
+    columns: tuple[str, ...] | None = None
+    damage: DamageLog = field(default_factory=DamageLog)
+    decisions: Decisions = field(default_factory=Decisions)
+    memory: MemoryBudget = field(default_factory=MemoryBudget)
 
     @property
     def files(self) -> list[File]:
@@ -47,53 +64,81 @@ class WriteRequest:
     overwrite: bool
 
 
-class WriteInput(ABC):
-    """The data that is given to `write`, as batches that fit `schema`.
+class Writer(ABC):
+    """Makes the bytes of one file at a time. It is pickled to other machines, so keeps no state.
 
-    For a stream of rows, the schema comes from the first of them. Columns named in `encoded`
-    come as PNG or JPEG bytes, since `write` was asked to keep such images as they are stored.
+    The constructor refuses a schema that the format cannot hold. Its keyword-only arguments are
+    the format's options for `write`.
     """
 
-    schema: Schema
-    encoded: frozenset[str]
-    # A format sets this if scalars and vectors may turn ragged, and columns appear, midway.
-    may_widen = False
+    # Whether `data.schema` may widen between batches. Otherwise a stream of rows is spooled first.
+    follows_widening = False
+
+    def __init__(self, data: WriteInput, request: WriteRequest) -> None:
+        self.data = data
+        self.request = request
+        self.compression = request.compression  # Of the whole file; None if it is done inside.
 
     @abstractmethod
-    def length(self) -> int | None:
-        """The number of rows, counted if need be, or None for a stream of rows."""
-
-    def known_length(self) -> int | None:
-        """The number of rows, if finding it costs nothing."""
-        return None
+    def encode(self, batch: Batch) -> Any:
+        """A batch as a piece for `write_file`. Any thread may call it. It may raise RowError."""
 
     @abstractmethod
-    def batches(self, encode: Callable[[Batch, int], T], cuts: Cuts = WHOLE) -> Generator[T]:
-        """`encode(batch, number of its first row)` for each batch, in order, run on threads.
+    def write_file(self, pieces: Iterator[Any], out: BinaryIO) -> Any:
+        """Write all the pieces, of which there may be none. What it returns goes to `describe`."""
 
-        It shows progress, and gives a RowError from `encode` its place. Close it when done.
-        No batch spans a cut. A stream of rows can be passed over once, and only whole.
-        """
-
-    def share_out(self, job: "Callable[[WriteInput, range], T]", shards: int) -> list[T]:
-        """`job(data, numbers)` for runs of shard numbers that cover them all, in order.
-
-        Here that is one call. On a cluster each shard has its own, which may be repeated.
-        """
-        return [job(self, range(shards))]
+    def describe(self, results: Sequence[Any]) -> tuple[Schema, dict[str, Any]]:
+        """For the sidecar: the schema that `open` gives back, and the format's own details."""
+        return self.data.schema, {}
 
 
-class Format(Protocol):
-    """A format's module. Its own options are keyword arguments of `read` and `write`."""
+@dataclass(frozen=True, eq=False)
+class Format:
+    """All that the shared code knows of a format. Most need only the first six fields."""
 
-    def find(self, place: Place) -> Splits:
-        """The files of this format in the place, told by content; empty if there are none.
+    name: str
+    description: str  # Words to follow "the file is".
+    suffixes: str = ""  # A pattern for the ends of its files' names, less any compression's.
+    signature: bytes | None = None  # A pattern for the start of a file's unpacked content.
+    shard: type[Shard] | None = None
+    writer: type[Writer] | None = None
 
-        It reads only the start of a file, and leaves damage to `read`. So it also claims a file
-        whose name, or whose neighbours, say that it should be of this format.
-        """
+    default_suffix: str = ""  # For output, unless it is a dot and the name.
+    # A closer look than the signature, at a file that the user has named or matched.
+    sniff: Callable[[File], bool] | None = None
+    # Whether such files also lie around beside other data, as tables and pictures do.
+    may_be_stray: bool = False
+    # Whether another format in the same folder is read, with a warning, where neither prevails.
+    gives_way: bool = False
+    # The files of a place that belong to this format's data but hold no rows, such as labels.
+    companions: Callable[[Place], Collection[File]] = lambda place: ()
+    is_columnar: bool = False  # Whether rows are counted, and a column is read, without the rest.
+    keeps_encoded_images: bool = False  # Whether `write` can copy PNG and JPEG bytes as they are.
+    inner_compressions: tuple[str, ...] = ()  # Those that its writer applies inside a file.
+    annotate: Callable[[Cursor], None] | None = None  # For `inspect --bytes`.
+    compression_of: Callable[[File], str | None] = lambda file: peek(file)[0]
 
-    def read(self, request: ReadRequest) -> Source: ...
+    # Where a format departs from the shared rules, these take their place.
+    find: Callable[[Place], Splits] | None = None  # It leaves damage for reading to report.
+    owns_remote: Callable[[Place], bool] = lambda place: False  # So that none else need look.
+    sidecar_name: Callable[[str], str | None] = shards.set_name  # From a data file's name.
+    read: Callable[..., Source] | None = None  # Takes a ReadRequest, and keyword-only options.
+    write: Callable[..., list[str]] | None = None  # Takes a WriteInput and a WriteRequest too.
 
-    def write(self, data: WriteInput, request: WriteRequest) -> list[str]:
-        """Publish the data whole or not at all, and return the data files."""
+    def suffix_in(self, file_name: str) -> re.Match[str] | None:
+        if not self.suffixes:
+            return None
+        return re.search(f"({self.suffixes})$", without_suffix(file_name), re.IGNORECASE)
+
+    @property
+    def read_options(self) -> list[str]:
+        return _keyword_only(self.read or self.shard)
+
+    @property
+    def write_options(self) -> list[str]:
+        return _keyword_only(self.write or self.writer)
+
+
+def _keyword_only(function: Callable[..., object] | None) -> list[str]:
+    parameters = inspect.signature(function).parameters.values() if function else ()
+    return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]

@@ -1,103 +1,23 @@
 """`open` and `splits`: from a path to a format, a split and a Dataset."""
 
-import inspect
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, Literal
 
-from feedmill.core.dataset import (
-    Dataset,
-    dataset_of,
-    with_step,
-)
+from feedmill.core.dataset import Dataset, dataset_of, with_step
 from feedmill.core.field import Field, checked_schema, listed
+from feedmill.core.source import Source
 from feedmill.core.steps import CastColumn
-from feedmill.errors import FormatError
-from feedmill.formats.diagnosis import describe
-from feedmill.formats.protocol import ReadRequest, Splits
-from feedmill.formats.registry import FORMATS, Entry, entry_named
+from feedmill.formats.damage import DamageLog
+from feedmill.formats.discovery import Found, discover
+from feedmill.formats.opening import open_source
+from feedmill.formats.protocol import Decisions, ReadRequest
 from feedmill.formats.split_names import choose_split
-from feedmill.storage.compression import peek
-from feedmill.storage.places import SIDECAR_SUFFIX, Paths, Place, locate
+from feedmill.storage.places import Paths
 from feedmill.storage.remote.urls import StorageOptions, using_options
 
-_STRAY_FILES = 10  # So many pictures or tables may lie beside other data without being meant.
 
-
-class Found(NamedTuple):
-    place: Place
-    entry: Entry
-    splits: Splits
-
-    @property
-    def file_count(self) -> int:
-        return sum(map(len, self.splits.values()))
-
-
-def discover(path: Paths, format: str | None = None) -> Found:
-    """The format of the data at `path`, told by content, and its files by split."""
-    entries: tuple[Entry, ...] = FORMATS if format is None else (entry_named(format),)
-    place = locate(path)
-    if format is None and not all(file.is_local for file in place.stored):
-        # Each look into a remote file is a request, so a format may claim it without one.
-        sure = [e for e in entries if getattr(e.module, "claims_unseen", lambda _: False)(place)]
-        entries = tuple(sure) or entries
-    claims = []
-    for entry in entries:
-        if splits := entry.module.find(place):
-            claims.append(Found(place, entry, splits))
-            # Only a tree can hold several formats, and asking on may unpack an archive.
-            if place.kind == "file":
-                break
-    if claims:
-        return _likeliest(claims)
-    if format is not None and not place.is_tree:
-        return Found(place, entries[0], {None: list(place.files)})  # Its reader says what is wrong.
-    raise _nothing_found(place, format)
-
-
-def _likeliest(claims: list[Found]) -> Found:
-    special = [claim for claim in claims if not claim.entry.is_everyday]
-    everyday = sorted((c for c in claims if c.entry.is_everyday), key=lambda c: -c.file_count)
-    if len(special) == 1 and all(claim.file_count <= _STRAY_FILES for claim in everyday):
-        return special[0]
-    if not special and all(claim.file_count < everyday[0].file_count for claim in everyday[1:]):
-        return everyday[0]
-    raise ValueError(
-        f"{claims[0].place.path} holds data in several formats, "
-        f"{listed(claim.entry.name for claim in claims)}; choose one with format= (--format), "
-        "or name the files"
-    )
-
-
-def _nothing_found(place: Place, format: str | None) -> FormatError:
-    files = [file for file in place.files if not file.name.endswith(SIDECAR_SUFFIX)]
-    if not files:
-        unfinished = ", only the sidecar of a set that is unfinished or gone" * bool(place.files)
-        return FormatError(f"there are no data files here{unfinished}.", place.path)
-    first = "" if files[0].path == place.path else f" The first file is {files[0].path}."
-    kind = (
-        f"{format} data" if format else f"in a known format ({', '.join(e.name for e in FORMATS)})"
-    )
-    found = describe(peek(files[0])[1])
-    remedy = " An archive is read only if it is named by itself." * bool(
-        first and "archive" in found
-    )
-    return FormatError(
-        f"this is not {kind}.{first} {found}{remedy}",
-        place.path,
-        *((0, 0) if not first else ()),
-    )
-
-
-def options_of(function: Callable[..., object]) -> list[str]:
-    """The options of a format's `read` or `write`."""
-    parameters = inspect.signature(function).parameters.values()
-    return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
-
-
-def check_options(function: Callable[..., object], options: Iterable[str], format: str) -> None:
-    """Refuse options that a format's `read` or `write` does not take."""
-    known = options_of(function)
+def check_options(options: Iterable[str], known: Collection[str], format: str) -> None:
+    """Refuse options that a format does not take."""
     for name in options:
         if name not in known:
             raise TypeError(f"{format} has no option {name!r}; its own options: {listed(known)}")
@@ -132,7 +52,7 @@ def open(
     `storage_options` go to fsspec. `options` are the format's own, such as `labels=` for IDX.
     """
     with using_options(storage_options):
-        found = discover(path, format)
+        found = discover(path, format, options.get("encoding"))
         return open_found(
             found,
             split,
@@ -145,8 +65,9 @@ def open(
 
 
 def open_found(
-    discovered: Found,
+    found: Found,
     split: str | None,
+    decisions: Decisions | None = None,
     /,
     *,
     schema: Mapping[str, Field] | None = None,
@@ -162,15 +83,22 @@ def open_found(
     names = None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
     if names == ():
         raise ValueError("columns= is empty; choose at least one column")
-    place, entry, by_split = discovered
-    check_options(entry.module.read, options, entry.name)
-    chosen = choose_split(split, by_split, place.path)
-    source = entry.module.read(
-        ReadRequest(place, by_split, chosen, fields, names, on_error), **options
+    place, format, by_split = found
+    chosen, damage = choose_split(split, by_split, place.path), DamageLog(on_error)
+    request = ReadRequest(
+        format, place, by_split, chosen, fields, names, damage, decisions or Decisions()
     )
+    source = read_source(request, options)
+    damage.warn_of_skipping(place.path, source)
     dataset = dataset_of(source, decode)
     for name, field in fields.items():
         if source.schema.get(name) != field and (names is None or name in names):
             dataset = with_step(dataset, CastColumn(name, {name: field}))
     is_selected = names is None or names == tuple(source.schema)
     return dataset if is_selected else dataset.select_columns(names or ())
+
+
+def read_source(request: ReadRequest, options: Mapping[str, Any]) -> Source:
+    format = request.format
+    check_options(options, format.read_options, format.name)
+    return (format.read or open_source)(request, **options)

@@ -25,7 +25,11 @@ VERSION = 1
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
 
 
-class Stored(NamedTuple):
+class MismatchError(FormatError):
+    """A data file is not as its sidecar says."""
+
+
+class StoredFile(NamedTuple):
     """One data file as it was written."""
 
     name: str
@@ -40,7 +44,7 @@ class Stored(NamedTuple):
 class Sidecar:
     path: str
     schema: Schema
-    files: dict[str, Stored]
+    files: dict[str, StoredFile]
     details: dict[str, Any]  # The format's own. Check them before use: users edit files.
 
     def mismatch(self, file: File) -> FormatError | None:
@@ -85,7 +89,7 @@ class Sidecar:
             raise self._error(file, "has another checksum than when it was written")
 
     def _error(self, file: File, reason: str) -> FormatError:
-        return FormatError(
+        return MismatchError(
             f"the file does not fit its sidecar: it {reason}. Restore it or, if the change was "
             f"meant, delete {self.path}.",
             file.path,
@@ -106,13 +110,11 @@ class Sidecar:
         )
 
 
-def read_sidecar(
-    files: Sequence[File], set_name: str, format: str, *, check: bool = True
-) -> Sidecar | None:
+def read_sidecar(files: Sequence[File], set_name: str, format: str) -> Sidecar | None:
     """The sidecar of the set that these files, all in one folder, belong to.
 
-    An unfinished set is an error, and with `check` so is a file that does not fit. If another
-    tool has replaced all the files, the sidecar is ignored with a warning.
+    An unfinished set is an error. If another tool has replaced all the files, the sidecar is
+    ignored with a warning.
     """
     file = files[0].sibling(set_name + SIDECAR_SUFFIX)
     if file is None:
@@ -138,9 +140,6 @@ def read_sidecar(
     if content["format"] != format or sidecar._is_outdated_by(files):
         warn(f"{file.path} describes other files than those beside it, and is ignored. Delete it.")
         return None
-    for data_file in files if check else ():
-        if mismatch := sidecar.mismatch(data_file):
-            raise mismatch
     return sidecar
 
 
@@ -160,7 +159,7 @@ def read_json(file: File, remedy: str) -> dict[str, Any]:
 def _parse(path: str, content: dict[str, Any]) -> Sidecar:
     if content["version"] != VERSION or not isinstance(content["format"], str):
         raise ValueError("no version or no format")
-    files = [Stored(**entry) for entry in content["files"]]
+    files = [StoredFile(**entry) for entry in content["files"]]
     for stored in files:
         if list(map(type, stored)) != [str, int, int, int, int, str] or min(stored[1:5]) < 0:
             raise ValueError(f"a wrong entry for {stored.name}")
@@ -237,7 +236,9 @@ class OutputSet(Publication):
     ) -> list[str]:
         """Commit the finished drafts, each with its number of records. Returns their paths."""
         stored = [
-            Stored(os.path.basename(w.path), records, w.size, w.crc32c, w.head_crc32c, w.tail.hex())
+            StoredFile(
+                os.path.basename(w.path), records, w.size, w.crc32c, w.head_crc32c, w.tail.hex()
+            )
             for w, records in files
         ]
         finished = {

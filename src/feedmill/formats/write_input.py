@@ -2,23 +2,25 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
+import pickle
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
 from feedmill.codecs import images
-from feedmill.core.columns import Batch, Column, as_column, innermost
+from feedmill.core.columns import Batch, Column, as_column, innermost, row_count, slice_batch
 from feedmill.core.dataset import Dataset, plan_of
 from feedmill.core.decoding import Decode, KeepEncoded, encoded_field
 from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, array_dtype, listed, require_columns
 from feedmill.core.fitting import field_of, fit_batch, or_missing, widened
 from feedmill.core.plan import Plan, auto_batch_size
 from feedmill.core.ragged import Ragged
-from feedmill.core.source import WHOLE, Chunk, Cuts
+from feedmill.core.source import WHOLE, Chunk, Cuts, runs_of
 from feedmill.errors import RowError, SchemaError
-from feedmill.formats.protocol import WriteInput
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage.progress import progress
 
@@ -27,6 +29,41 @@ T = TypeVar("T")
 _MOST_ROWS = 1024
 _BATCH_BYTES = 4 << 20
 _REMEDY = " Describe the column with schema=."
+
+
+class WriteInput(ABC):
+    """The data that is given to `write`, as batches that fit `schema`.
+
+    For a stream of rows, the schema comes from the first of them. Columns named in `encoded`
+    come as PNG or JPEG bytes, since `write` was asked to keep such images as they are stored.
+    """
+
+    schema: Schema
+    encoded: frozenset[str]
+    may_widen = False  # Whether scalars and vectors may turn ragged, and columns appear, midway.
+
+    @abstractmethod
+    def length(self) -> int | None:
+        """The number of rows, counted if need be, or None for a stream of rows."""
+
+    def known_length(self) -> int | None:
+        """The number of rows, if finding it costs nothing."""
+        return None
+
+    @abstractmethod
+    def batches(self, encode: Callable[[Batch, int], T], cuts: Cuts = WHOLE) -> Generator[T]:
+        """`encode(batch, number of its first row)` for each batch, in order, run on threads.
+
+        It shows progress, and gives a RowError from `encode` its place. Close it when done.
+        No batch spans a cut. A stream of rows can be passed over once, and only whole.
+        """
+
+    def share_out(self, job: "Callable[[WriteInput, range], T]", shards: int) -> list[T]:
+        """`job(data, numbers)` for runs of shard numbers that cover them all, in order.
+
+        Here that is one call. On a cluster each shard has its own, which may be repeated.
+        """
+        return [job(self, range(shards))]
 
 
 def _fitted(batch: Batch, schema: Schema, encoded: frozenset[str], count: int) -> Batch:
@@ -183,6 +220,47 @@ class StreamInput(WriteInput):
             is_longer = old and old.shape and new.shape == (None, *old.shape[1:]) and has_values
             if len(new.shape) <= 1 or is_longer:
                 self.schema[name] = new
+
+
+class SpooledInput(WriteInput):
+    """A stream of rows after a pass into a temporary file, which settles its length and schema."""
+
+    def __init__(self, stream: StreamInput, spool: BinaryIO) -> None:
+        self._spool = spool
+        self._sizes = []
+        stream.may_widen = True
+        with contextlib.closing(stream.batches(lambda batch, _: batch)) as batches:
+            for batch in batches:
+                pickle.dump(batch, spool, pickle.HIGHEST_PROTOCOL)
+                self._sizes.append(row_count(batch))
+        self.schema, self.encoded, self._label = stream.schema, stream.encoded, stream._label
+
+    def length(self) -> int:
+        return sum(self._sizes)
+
+    known_length = length
+
+    def batches(self, encode: Callable[[Batch, int], T], cuts: Cuts = WHOLE) -> Generator[T]:
+        def work(piece: tuple[int, Chunk]) -> tuple[T, int]:
+            first, (rows, read) = piece
+            try:
+                return encode(_fitted(read(0, rows), self.schema, self.encoded, rows), first), rows
+            except RowError as error:
+                raise error.at(None, first + error.row) from None
+
+        return _reported(ordered_map(work, self._pieces(cuts)), self._label, self.length())
+
+    def _pieces(self, cuts: Cuts) -> Generator[tuple[int, Chunk]]:
+        self._spool.seek(0)
+        chunks = (
+            Chunk(size, functools.partial(slice_batch, pickle.load(self._spool)))
+            for size in self._sizes
+        )
+        first = 0
+        for run in runs_of(chunks, cuts):
+            for chunk in run:
+                yield first, chunk
+                first += chunk.rows
 
 
 def _gathered(rows: Iterator[Any], asked: Schema) -> Generator[tuple[Batch, int]]:

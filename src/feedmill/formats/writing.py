@@ -8,27 +8,28 @@ from typing import Any
 from feedmill.core.dataset import Dataset, from_arrays
 from feedmill.core.field import Field, checked_schema
 from feedmill.core.values import checked_count
-from feedmill.formats.protocol import WriteInput, WriteRequest
+from feedmill.formats.protocol import Format, WriteRequest
 from feedmill.formats.reading import check_options
-from feedmill.formats.registry import FORMATS, Entry, entry_named
-from feedmill.formats.write_input import DatasetInput, StreamInput
-from feedmill.storage.compression import chosen_compression, without_suffix
+from feedmill.formats.registry import all_formats, format_by_suffix, format_named
+from feedmill.formats.shard_writing import write_shards
+from feedmill.formats.write_input import DatasetInput, StreamInput, WriteInput
+from feedmill.storage.compression import chosen_compression
 from feedmill.storage.places import PathArgument, as_output
 from feedmill.storage.remote.urls import StorageOptions, using_options
 
 _MOST_SHARDS = 100_000
 
 
-def entry_for_output(path: str, format: str | None) -> Entry:
+def output_format(path: str, name: str | None) -> Format:
     """The format that is asked for, or else the one that the path's suffix means."""
-    if format is not None:
-        return entry_named(format)
-    name = without_suffix(os.path.basename(path))
-    for entry in FORMATS:
-        if entry.written_as and re.search(entry.written_as, name, re.IGNORECASE):
-            return entry
-    names = ", ".join(entry.name for entry in FORMATS)
-    raise ValueError(f"the name {path} does not tell the format; pass format= (--to): {names}")
+    format = format_by_suffix(os.path.basename(path)) if name is None else format_named(name)
+    if format and (format.writer or format.write):
+        return format
+    names = ", ".join(one.name for one in all_formats() if one.writer or one.write)
+    problem = (
+        f"{format.name} is only read" if format else f"the name {path} does not tell the format"
+    )
+    raise ValueError(f"{problem}; pass format= (--to): {names}")
 
 
 def write(
@@ -53,20 +54,25 @@ def write(
     path. `options` are the format's own.
     """
     destination = as_output(path)
-    entry = entry_for_output(destination, format)
-    check_options(entry.module.write, options, entry.name)
-    target = WriteRequest(
+    chosen = output_format(destination, format)
+    check_options(options, chosen.write_options, chosen.name)
+    is_inner = str(compression).lower() in chosen.inner_compressions and compression is not None
+    request = WriteRequest(
         destination,
         _checked_split(split),
-        chosen_compression(compression, destination),
+        str(compression).lower() if is_inner else chosen_compression(compression, destination),
         None if shards is None else checked_count("shards", shards, 1, _MOST_SHARDS),
         bool(overwrite),
     )
-    for name in ("split", "compression", "shards"):
-        if getattr(target, name) is not None and name not in entry.write_options:
-            raise ValueError(f"the {entry.name} format takes no {name}=")
+    if shards is not None and chosen.writer is None:
+        raise ValueError(f"the {chosen.name} format takes no shards=")
+    if request.compression and not chosen.suffixes:  # A folder of files with fixed names.
+        raise ValueError(f"the {chosen.name} format takes no compression=")
     with using_options(storage_options, only_for=destination):
-        return entry.module.write(_outgoing(data, schema, entry, destination), target, **options)
+        rows = _as_input(data, schema, chosen, destination)
+        if chosen.write:
+            return chosen.write(rows, request, **options)
+        return write_shards(chosen, rows, request, options)
 
 
 def _checked_split(split: str | None) -> str | None:
@@ -75,17 +81,19 @@ def _checked_split(split: str | None) -> str | None:
     return split
 
 
-def _outgoing(data: Any, schema: Mapping[str, Field] | None, entry: Entry, path: str) -> WriteInput:
+def _as_input(
+    data: Any, schema: Mapping[str, Field] | None, format: Format, path: str
+) -> WriteInput:
     if isinstance(data, WriteInput):  # From feedmill.ray.
         return data
     fields, label = checked_schema(schema), f"Writing {path}"
     if isinstance(data, Mapping):
         data = from_arrays(data)
     if isinstance(data, Dataset):
-        return DatasetInput(data, fields, entry.holds_encoded_images, label)
+        return DatasetInput(data, fields, format.keeps_encoded_images, label)
     if isinstance(data, str | bytes | os.PathLike) or not isinstance(data, Iterable):
         raise TypeError(
             f"write takes a Dataset, a dict of columns or an iterable of rows first, and the path "
             f"second, but it got {data!r:.60}"
         )
-    return StreamInput(data, fields, entry.holds_encoded_images, label)
+    return StreamInput(data, fields, format.keeps_encoded_images, label)

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from feedmill.errors import FormatError
 from feedmill.storage.compression import without_suffix
+from feedmill.storage.files import UnskippableError
 
 _SHARD = re.compile(r"(.*)-([0-9]{1,9})-of-([0-9]{1,9})(?![0-9])(.*)", re.DOTALL)
 _SPEC = re.compile(r"(.*)@([0-9]{1,9})((?:\..*)?)", re.DOTALL)
 
 
-class Shard(NamedTuple):
+class ShardName(NamedTuple):
     stem: str
     number: int
     total: int
@@ -31,9 +32,9 @@ class Shard(NamedTuple):
         return f"{self.stem}-{self.number:0{width}}-of-{self.total:0{width}}{self.suffix}"
 
 
-def parse(name: str) -> Shard | None:
+def parse(name: str) -> ShardName | None:
     match = _SHARD.fullmatch(name)
-    return Shard(match[1], int(match[2]), int(match[3]), match[4]) if match else None
+    return ShardName(match[1], int(match[2]), int(match[3]), match[4]) if match else None
 
 
 def set_name(name: str) -> str:
@@ -46,7 +47,7 @@ def shard_paths(path: str, total: int) -> list[str]:
     """The paths of the shards that are written under `path`."""
     folder, name = os.path.split(path)
     stem = os.path.splitext(without_suffix(name))[0]
-    shards = (Shard(stem, number, total, name[len(stem) :]) for number in range(total))
+    shards = (ShardName(stem, number, total, name[len(stem) :]) for number in range(total))
     return [os.path.join(folder, shard.name) for shard in shards]
 
 
@@ -73,7 +74,7 @@ def check_complete(paths: Iterable[str]) -> None:
         where = os.path.join(folder, stem + suffix)
         (total, numbers), *others = sorted(by_total.items())
         if others:
-            raise FormatError(
+            raise UnskippableError(
                 f"there is a set of {total} shards and one of {others[0][0]} under this name, "
                 f"perhaps from two runs. Remove one, or open {stem}@{total}{suffix}.",
                 where,
@@ -82,7 +83,7 @@ def check_complete(paths: Iterable[str]) -> None:
         expected = range(first, first + total)
         if absent := total - sum(number in expected for number in numbers):
             missing = itertools.islice((n for n in expected if n not in numbers), 10)
-            names = ", ".join(Shard(stem, number, total, suffix).name for number in missing)
+            names = ", ".join(ShardName(stem, number, total, suffix).name for number in missing)
             raise FormatError(
                 f"{absent} of {total} shards are missing: {names}{', ...' * (absent > 10)}. "
                 "Fetch them, or pass a list of the shards that you mean to read.",

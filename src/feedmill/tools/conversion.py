@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -14,10 +13,9 @@ from feedmill.core.field import Schema, array_dtype, listed
 from feedmill.core.roles import image_column, label_column
 from feedmill.core.steps import Draw, Transform
 from feedmill.errors import FormatError, SchemaError, warn
-from feedmill.formats.reading import discover
-from feedmill.formats.registry import Entry
+from feedmill.formats.discovery import discover
+from feedmill.formats.protocol import Format
 from feedmill.formats.split_names import split_in
-from feedmill.storage.compression import without_suffix
 from feedmill.storage.files import File
 from feedmill.storage.output import one_publication
 from feedmill.storage.remote.urls import redacted
@@ -105,7 +103,7 @@ def _with_holdout(splits: BySplit, fraction: float, seed: int) -> BySplit:
 def write_splits(
     splits: BySplit,
     destination: str,
-    entry: Entry,
+    format: Format,
     inputs: Sequence[File],
     write: Callable[..., list[str]],
     /,
@@ -115,26 +113,25 @@ def write_splits(
 
     `options` are keyword arguments of `write`.
     """
-    file_name = without_suffix(os.path.basename(destination))
-    is_file = entry.written_as and re.search(entry.written_as, file_name, re.IGNORECASE)
+    is_file = format.suffix_in(os.path.basename(destination))
     is_one_file = is_file and len(splits) == 1 and not volume_of(destination).is_folder(destination)
     written = []
     with one_publication() as replaced_files:
         for name, dataset in splits.items():
             split, counter = None if is_one_file else name, _RowCounter()
             counted = with_step(dataset, counter)
-            paths = write(counted, destination, format=entry.name, split=split, **options)
+            paths = write(counted, destination, format=format.name, split=split, **options)
             written.append(WrittenSplit(name, max(counter.ends) or len(dataset), paths))
         _refuse_to_replace(inputs, replaced_files())
     return written
 
 
-def warn_of_stale_splits(destination: str, entry: Entry, outputs: Sequence[WrittenSplit]) -> None:
+def warn_of_stale_splits(destination: str, format: Format, outputs: Sequence[WrittenSplit]) -> None:
     """An earlier run may have held out the very rows that this one wrote for training."""
     if not volume_of(destination).is_folder(destination):
         return
     try:
-        present = discover(destination, entry.name).splits
+        present = discover(destination, format.name).splits
     except FormatError:  # The output is whole; `verify` is the place for other files' faults.
         return
     written = {output.split or "train" for output in outputs}

@@ -3,27 +3,26 @@
 import os
 
 from feedmill.errors import FormatError
-from feedmill.formats.damage import Report
+from feedmill.formats.damage import DamageLog, Report
+from feedmill.formats.discovery import discover
 from feedmill.formats.protocol import ReadRequest
-from feedmill.formats.reading import discover
+from feedmill.formats.shard_writing import output_set
 from feedmill.formats.split_names import choose_split
-from feedmill.formats.tfrecord.metadata import Described, groups_of
-from feedmill.formats.tfrecord.reading import check
-from feedmill.formats.tfrecord.recovery import Damage, intact_records
-from feedmill.formats.tfrecord.shard import Shard
-from feedmill.formats.tfrecord.writing import check_compression, output_set
+from feedmill.formats.tfrecord.schemas import Declared, declared_by_set
+from feedmill.formats.tfrecord.shard import RecordShard
+from feedmill.formats.tfrecord.source import open_shards
+from feedmill.formats.tfrecord.writing import check_compression
+from feedmill.kernels.codes import FOOTER_SIZE, HEADER_SIZE
 from feedmill.storage.compression import chosen_compression
-from feedmill.storage.files import File
 from feedmill.storage.output import Sink
 from feedmill.storage.places import PathArgument, Paths, as_output
-from feedmill.storage.unpacked import seekable
 
 
 def salvage(
     damaged: Paths, destination: PathArgument, *, split: str | None = None, overwrite: bool = False
 ) -> Report:
     """Write every intact record to one file. The report counts them, and lists what was lost."""
-    place, _, splits = discover(damaged, "tfrecord")
+    place, format, splits = discover(damaged, "tfrecord")
     chosen, path = choose_split(split, splits, place.path), as_output(destination)
     compression = chosen_compression(None, path)
     check_compression(compression)
@@ -31,31 +30,29 @@ def salvage(
     with output_set(path, overwrite) as output, Sink(output.draft(path), compression) as sink:
         if inputs & set(map(os.path.realpath, output.earlier)):
             raise ValueError(f"{path} would replace the damaged data itself; choose another name")
-
-        def copy(shard: Shard, damage: Damage) -> None:
-            content = seekable(shard.file, shard.compression, up_to_damage=True)
-            for records in intact_records(content, damage):
-                sink.write(records.buffer)
-
-        report = check(ReadRequest(place, splits, chosen, {}, None, "raise"), copy)
+        request = ReadRequest(format, place, splits, chosen, damage=DamageLog("list"))
+        shards, count = open_shards(request), 0
+        for shard in shards:
+            for buffer, starts, sizes in shard.sound_records():
+                sink.write(buffer[starts[0] - HEADER_SIZE : starts[-1] + sizes[-1] + FOOTER_SIZE])
+                count += len(starts)
+        report = Report(count, request.damage.problems)
         if report.problems and not report.records:
             raise report.problems[0]
-        written, described = sink.finish(), _shared_description(splits[chosen])
-        if described:
-            schema, stored = described.schema, described.stored
+        written, declared = sink.finish(), _shared_description(shards)
+        if declared:
+            schema, stored = declared.schema, declared.stored
             encodings = {n: f.encoding for n, f in stored.items() if f != schema[n]}
-            output.publish(
-                "tfrecord", schema, [(written, report.records)], {"encodings": encodings}
-            )
+            output.publish("tfrecord", schema, [(written, count)], {"encodings": encodings})
         else:
             output.publish_bare()
     return report
 
 
-def _shared_description(files: list[File]) -> Described | None:
+def _shared_description(shards: list[RecordShard]) -> Declared | None:
     """Without it, the copy would lose its shapes, types and class names."""
     try:
-        first, *others = groups_of(files)
+        first, *others = declared_by_set(shards)
     except FormatError:
         return None
-    return None if others else first.described
+    return None if others else first

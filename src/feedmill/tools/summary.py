@@ -14,52 +14,24 @@ from feedmill.core.field import IMAGE_ENCODINGS, Field, array_dtype, dtype_name,
 from feedmill.core.plan import auto_batch_size
 from feedmill.core.ragged import Ragged
 from feedmill.core.roles import label_column
-from feedmill.formats.tfrecord.framing import compression_of, starts_with_record
-from feedmill.kernels.codes import HEADER_SIZE
-from feedmill.storage.compression import peek
-from feedmill.storage.files import File, MemoryFile
+from feedmill.formats import sampling
+from feedmill.formats.protocol import Format
+from feedmill.storage.files import File
 from feedmill.tools.preview import as_json
 
-EXACT_BYTES = 512 << 20  # Data up to these sizes is read whole; larger data is sampled.
-EXACT_ROWS = 5_000_000
-SAMPLE_BYTES = 32 << 20
+EXACT_ROWS = 5_000_000  # Of columnar data, so many are read whole; more are sampled.
 SAMPLE_ROWS = 100_000
 _MOST_CLASSES = 30_000  # A column with more values than this holds no labels.
-_FILES_SAMPLED = 16
-_PROBE_BYTES, _PROBE_ROWS = 4 << 20, 5000
-_FRAMING_BYTES = 16
 _FIELD_KEYS = ("dtype", "shape", "encoding", "classes")
-# Here a column cannot be read without the others, and rows are found by passing over them.
-_ROW_WISE = ("tfrecord", "csv")
 
 
-def compression_in(files: Sequence[File]) -> str | None:
+def _compression_in(files: Sequence[File], format: Format) -> str | None:
     """The compression of some files spread over the list; "mixed" where they differ."""
-    kinds = {compression_of(file) for file in files[:: len(files) // _FILES_SAMPLED + 1]}
+    kinds = set(map(format.compression_of, sampling.spread(files)))
     return "mixed" if len(kinds) > 1 else next(iter(kinds), None)
 
 
-def _estimate_sizes(files: Sequence[File], format: str) -> tuple[int, float]:
-    """About how many unpacked bytes there are, and to a row, by the start of the largest file."""
-    size, largest = sum(file.size for file in files), max(files, key=lambda file: file.size)
-    if compression_of(largest) is None:
-        start = largest.read(0, _PROBE_BYTES)
-    else:
-        # To `peek`, the piece is just a file that is cut short.
-        piece = largest.read(0, _PROBE_BYTES // 16)
-        start = peek(MemoryFile(largest.path, piece), SAMPLE_BYTES)[1]
-        size = size * len(start) // len(piece)
-    if format == "csv":
-        return size, max(1, len(start) / max(1, start.count(b"\n")))
-    rows = end = 0
-    while starts_with_record(header := start[end : end + HEADER_SIZE]):
-        rows, end = rows + 1, end + _FRAMING_BYTES + int.from_bytes(header[:8], "little")
-        if rows == _PROBE_ROWS:
-            break
-    return size, max(1, end / max(1, rows))
-
-
-def summarise(dataset: Dataset, files: Sequence[File], format: str) -> dict[str, Any]:
+def summarise(dataset: Dataset, files: Sequence[File], format: Format) -> dict[str, Any]:
     """The figures of one split. `sampled_rows` says how many rows gave them, unless all did."""
     source, schema = plan_of(dataset).source, dataset.schema
     label = label_column(schema)
@@ -70,11 +42,11 @@ def summarise(dataset: Dataset, files: Sequence[File], format: str) -> dict[str,
     }
     stored = Dataset(source)  # With no steps, so that no image is decoded.
     most, estimate = sys.maxsize, None
-    if format in _ROW_WISE:
+    if files and not format.is_columnar:
         records = source.known_length()
-        size, row_size = _estimate_sizes(files, format)
-        if size > EXACT_BYTES:
-            most = max(1, min(SAMPLE_ROWS, int(SAMPLE_BYTES / row_size)))
+        if (size := sampling.unpacked_size(files, format.compression_of)) > sampling.WHOLE_BYTES:
+            row_size = max(1, source.stored_row_size())
+            most = max(1, min(SAMPLE_ROWS, sampling.SAMPLE_BYTES // row_size))
             estimate = round(size / row_size)
     elif (records := len(source)) > EXACT_ROWS:
         most = SAMPLE_ROWS
@@ -98,7 +70,7 @@ def summarise(dataset: Dataset, files: Sequence[File], format: str) -> dict[str,
         "records_estimated": is_estimate,
         "sampled_rows": seen if columns and (is_estimate or seen < records) else None,
         "files": len(files),
-        "compression": compression_in(files),
+        "compression": _compression_in(files, format),
         "columns": {
             name: _describe_field(field) | (columns[name].figures() if name in columns else {})
             for name, field in schema.items()

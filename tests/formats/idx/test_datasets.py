@@ -12,7 +12,7 @@ import pytest
 
 import feedmill as fm
 from feedmill.errors import FeedmillWarning
-from feedmill.formats.idx import arrays, source
+from feedmill.formats import shard, stored_array
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (50, 4, 3), np.uint8)
 LABELS = np.arange(50, dtype=np.uint8) % 7
@@ -35,9 +35,9 @@ def assert_whole(dataset, rows=slice(None)):
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    monkeypatch.setattr(arrays, "_IN_MEMORY_BYTES", 0)
-    monkeypatch.setattr(arrays, "_QUICK_BYTES", 0)
-    monkeypatch.setattr(source, "_PIECE_BYTES", 100)
+    monkeypatch.setattr(shard, "HELD_BYTES", 0)
+    monkeypatch.setattr(stored_array, "_QUICK_BYTES", 0)
+    monkeypatch.setattr(stored_array, "_PIECE_BYTES", 100)
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_broken_files(real_data, read, name):
 @pytest.mark.parametrize(("folder", "rows"), [("kmnist", 105), ("datumaro", 3)])
 def test_rows_of_broken_files_can_be_rescued(real_data, folder, rows):
     path = real_data / "idx" / folder
-    with pytest.warns(FeedmillWarning, match="cut short"):
+    with pytest.warns(FeedmillWarning, match=r"costs [\d,]+ of its"):
         dataset = fm.open(path, split="test", on_error="skip")
     with gzip.open(path / "t10k-images-idx3-ubyte.gz") as file:
         assert dataset["image"].tobytes() == file.read(16 + 784 * rows)[16:]

@@ -14,7 +14,8 @@ from tfrecord_tools import example, frame, numbered, save
 
 import feedmill as fm
 from feedmill.core.dataset import plan_of
-from feedmill.formats.tfrecord import framing, inference
+from feedmill.formats import sampling
+from feedmill.formats.tfrecord import framing
 from feedmill.formats.tfrecord.tensor import serialize_tensor
 
 
@@ -134,8 +135,8 @@ def test_a_record_that_contradicts_a_sample_shows_the_field(
     tmp_path, monkeypatch, late, name, field
 ):
     monkeypatch.setattr(framing, "BLOCK_BYTES", 500)
-    monkeypatch.setattr(inference, "WHOLE_BYTES", 100)
-    monkeypatch.setattr(inference, "SAMPLE_BYTES", 100)
+    monkeypatch.setattr(sampling, "WHOLE_BYTES", 100)
+    monkeypatch.setattr(sampling, "SAMPLE_BYTES", 100)
     path = save(tmp_path / "a", *numbered(0, 200), late)
     with pytest.raises(fm.SchemaError, match="record 200") as caught:
         list(fm.open(path))

@@ -134,7 +134,7 @@ def test_a_listing_of_more_than_a_thousand_objects_is_whole(s3, local):
     content = (local / "one").read_bytes()
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: s3.put(f"part-{n}.tfrecord", content), range(1010)))
-    from feedmill.formats.reading import discover
+    from feedmill.formats.discovery import discover
     from feedmill.storage.remote.urls import using_options
 
     with using_options(s3.options):

@@ -10,8 +10,17 @@ An image is 3072 bytes: the red, green and blue planes, each 32 by 32, line by l
 Neither has a checksum, so only a compressed archive or a sidecar can vouch for the pixels.
 """
 
-from feedmill.formats.cifar.finding import find
-from feedmill.formats.cifar.reading import read
-from feedmill.formats.cifar.writing import write
+from feedmill.formats.cifar import annotation, conventions, finding, reading, writing
+from feedmill.formats.protocol import Format
 
-__all__ = ["find", "read", "write"]
+FORMAT = Format(
+    "cifar",
+    "a CIFAR batch",
+    companions=finding.companions,
+    is_columnar=True,
+    annotate=annotation.annotate,
+    find=finding.find,
+    sidecar_name=conventions.sidecar_name,
+    read=reading.read,
+    write=writing.write,
+)

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedmill.casting import cast, objects
-from feedmill.core.field import Shape, listed
-from feedmill.errors import FormatError
+from feedmill.core.columns import Batch
+from feedmill.core.field import Schema, Shape, listed
+from feedmill.errors import FormatError, RowError
 from feedmill.formats.cifar import conventions
 from feedmill.formats.cifar.archive import Member
 from feedmill.formats.pickles import load_pickle
+from feedmill.formats.shard import Shard
 from feedmill.kernels.codes import Array, Ints
 from feedmill.storage.bombs import check_held
 from feedmill.storage.compression import open_stream, peek
@@ -41,13 +43,25 @@ def content_of(file: File) -> Array:
     return np.frombuffer(gathered, np.uint8)
 
 
-class BatchFile(ABC):
-    """It pickles without its content."""
+class BatchFile(Shard, ABC):
+    """It pickles without its content. `take` gives labels; the Source turns planes into images."""
 
-    file: File
-    count: int
     image_shape: Shape
     label_names: tuple[str, ...]
+
+    def take(self, rows: Ints, schema: Schema) -> Batch:
+        batch = {name: self.labels(name, rows).astype(np.int64) for name in schema}
+        for name, labels in batch.items():
+            classes = schema[name].classes
+            if classes and (unknown := labels >= len(classes)).any():
+                raise RowError(
+                    f"the {name} is {labels[unknown.argmax()]}, but only {len(classes)} classes "
+                    f"are named ({listed(classes, 3)}). Either the record is damaged, or the file "
+                    "of class names is another set's: correct or remove it.",
+                    int(unknown.argmax()),
+                    is_damage=True,
+                )
+        return batch
 
     @abstractmethod
     def planes(self, rows: Ints) -> Array:
@@ -95,8 +109,8 @@ class BinaryBatch(BatchFile):
     def __init__(self, content: BinaryContent, label_bytes: int) -> None:
         self._content = content
         self._record_size = conventions.IMAGE_BYTES + label_bytes
-        self.file = content.file
-        self.count = content.size // self._record_size
+        super().__init__(content.file)
+        self.length = content.size // self._record_size
         self.label_names = conventions.LABELS[label_bytes]
 
     def planes(self, rows: Ints) -> Array:
@@ -115,10 +129,10 @@ class _Unpickled(NamedTuple):
 
 class PickledBatch(BatchFile):
     def __init__(self, file: File) -> None:
-        self.file = file
+        super().__init__(file)
         self._unpickled: Lazy[_Unpickled] = Lazy()
         planes, labels = self._get()
-        self.count = len(planes)
+        self.length = len(planes)
         self.image_shape = VARYING if planes.dtype == object else (*planes.shape[2:], 3)
         self.label_names = tuple(labels)
 

@@ -49,3 +49,9 @@ def may_be_batch(name: str) -> bool:
 def set_name(split: str) -> str:
     """What a split's sidecar is named after."""
     return f"cifar-{split}"
+
+
+def sidecar_name(file_name: str) -> str | None:
+    """Only the binary edition is written, so only it has sidecars."""
+    split = split_of(file_name)
+    return set_name(split) if split and is_binary_name(file_name) else None

@@ -3,7 +3,7 @@
 import re
 
 from feedmill.formats.cifar import archive, conventions
-from feedmill.formats.finding import by_split, split_of
+from feedmill.formats.finding import by_split, with_splits
 from feedmill.formats.pickles import is_pickle
 from feedmill.formats.protocol import Splits
 from feedmill.storage.compression import peek
@@ -21,9 +21,12 @@ def find(place: Place) -> Splits:
     batches = [file for file in files if _is_batch(file, is_alone)]
     if place.kind == "list" and batches:
         batches = [file for file in files if not _is_metadata(file.name)]  # Each was chosen.
-    return by_split(
-        place, [(conventions.split_of(f.name) or split_of(f, place), f) for f in batches]
-    )
+    named = with_splits(batches, place)
+    return by_split(place, [(conventions.split_of(f.name) or split, f) for split, f in named])
+
+
+def companions(place: Place) -> list[File]:
+    return [file for file in _candidates(place) if _is_metadata(file.name)]
 
 
 def _candidates(place: Place) -> list[File]:

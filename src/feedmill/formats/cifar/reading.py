@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from feedmill.core.field import Field, Schema, listed
-from feedmill.core.selection import SelectedSource
 from feedmill.core.source import Source
-from feedmill.errors import FormatError, warn
+from feedmill.errors import FormatError
 from feedmill.formats.cifar import conventions
 from feedmill.formats.cifar.archive import Member
 from feedmill.formats.cifar.batches import (
@@ -17,12 +16,13 @@ from feedmill.formats.cifar.batches import (
     content_of,
 )
 from feedmill.formats.cifar.source import CifarSource
-from feedmill.formats.diagnosis import recognise
+from feedmill.formats.diagnosis import Content, diagnose
+from feedmill.formats.opening import with_sidecars, without_bad_rows
 from feedmill.formats.pickles import is_pickle, load_pickle
 from feedmill.formats.protocol import ReadRequest
-from feedmill.formats.sidecar import Sidecar, read_sidecar
+from feedmill.formats.sidecar import Sidecar
 from feedmill.storage.compression import peek
-from feedmill.storage.files import File, UnskippableError
+from feedmill.storage.files import File
 
 
 def read(request: ReadRequest, *, label_bytes: int | None = None) -> Source:
@@ -41,17 +41,7 @@ def read(request: ReadRequest, *, label_bytes: int | None = None) -> Source:
         batches = list(_binary_batches(request, sidecar, label_bytes))
     else:
         batches = list(_pickled_batches(request))
-    source = CifarSource(batches, _schema(batches, sidecar))
-    if request.on_error == "skip" and len(rows := source.sound_rows()) < len(source):
-        warn(f"{request.place.path}: skipped {len(source) - len(rows)} rows with unknown labels.")
-        return SelectedSource(source, rows)
-    return source
-
-
-def _report(request: ReadRequest, damage: FormatError) -> None:
-    if request.on_error == "raise" or isinstance(damage, UnskippableError):
-        raise damage
-    warn(f"Skipping damage. {damage}")
+    return without_bad_rows(CifarSource(batches, _schema(batches, sidecar)), request, label_bytes)
 
 
 def _folder(file: File) -> str:
@@ -80,19 +70,12 @@ def _check_one_set(request: ReadRequest, is_binary: bool) -> None:
 
 
 def _sidecar(request: ReadRequest) -> Sidecar | None:
-    files = request.files
-    if len({(_folder(file), conventions.split_of(file.name)) for file in files}) > 1:
+    if len({(_folder(file), conventions.split_of(file.name)) for file in request.files}) > 1:
         return None
-    split = conventions.split_of(files[0].name)
-    sidecar = (
-        read_sidecar(files, conventions.set_name(split), "cifar", check=False) if split else None
-    )
-    if sidecar is None:
-        return None
-    if sidecar.schema.keys() not in [{"image", *names} for names in conventions.LABELS.values()]:
+    sidecar = with_sidecars(request)[0][1]
+    usual = [{"image", *names} for names in conventions.LABELS.values()]
+    if sidecar and sidecar.schema.keys() not in usual:
         raise FormatError("the sidecar's columns are not CIFAR's. Delete it.", sidecar.path)
-    for mismatch in filter(None, map(sidecar.mismatch, files)):
-        _report(request, mismatch)
     return sidecar
 
 
@@ -105,7 +88,7 @@ def _check_whole(request: ReadRequest, sidecar: Sidecar | None) -> None:
     missing = sorted(sidecar.files.keys() - names) if sidecar else []
     if missing := missing or [f"data_batch_{number}" for number in gaps]:
         message = f"the set lacks {listed(missing)}. Restore it, or list the files to read."
-        _report(request, FormatError(message, request.place.path))
+        request.damage.report(FormatError(message, request.place.path))
 
 
 def _pickled_batches(request: ReadRequest) -> Iterator[BatchFile]:
@@ -117,7 +100,7 @@ def _pickled_batches(request: ReadRequest) -> Iterator[BatchFile]:
             failures += 1
             if failures == len(request.files):
                 raise
-            _report(request, damage)
+            request.damage.report(damage)
 
 
 def _binary_batches(
@@ -127,7 +110,7 @@ def _binary_batches(
     for content in contents:
         count = label_bytes or (len(sidecar.schema) - 1 if sidecar else _label_bytes(content))
         if content.size % (conventions.IMAGE_BYTES + count) or not (content.size or sidecar):
-            _report(request, _size_error(content, conventions.IMAGE_BYTES + count))
+            request.damage.report(_size_error(content, conventions.IMAGE_BYTES + count))
         yield BinaryBatch(content, count)
 
 
@@ -153,10 +136,11 @@ def _label_bytes(content: BinaryContent) -> int:
 
 def _size_error(content: BinaryContent, record_size: int) -> FormatError:
     records, rest = divmod(content.size, record_size)
-    kind = recognise(peek(content.file)[1])
+    found = diagnose(peek(content.file)[1])
     cause = "It is cut short: download or copy it again."
-    if kind and not kind.startswith(("all zeros", "text", "an IDX", "compressed twice")):
-        cause = f"It is {kind}."
+    could_be_pixels = (Content.ZEROS, Content.TEXT, Content.COMPRESSED)
+    if found and found.content not in could_be_pixels and found.format != "idx":
+        cause = f"It is {found.words}."
     elif content.size % (other := 2 * conventions.IMAGE_BYTES + 3 - record_size) == 0:
         label_bytes = other - conventions.IMAGE_BYTES
         cause += f" If its records have {other} bytes, pass label_bytes={label_bytes}."
@@ -171,7 +155,7 @@ def _size_error(content: BinaryContent, record_size: int) -> FormatError:
 
 def _schema(batches: list[BatchFile], sidecar: Sidecar | None) -> Schema:
     first = batches[0]
-    shapes = {batch.image_shape for batch in batches if batch.count} or {first.image_shape}
+    shapes = {batch.image_shape for batch in batches if batch.length} or {first.image_shape}
     schema = {"image": Field("uint8", shapes.pop() if len(shapes) == 1 else VARYING)}
     names = sorted(first.label_names, reverse=True)  # `label` first.
     if sidecar and sidecar.schema.keys() == {"image", *names}:

@@ -9,16 +9,17 @@ import numpy as np
 from feedmill.core.columns import Batch
 from feedmill.core.field import Field, Schema, is_text, listed
 from feedmill.core.fitting import fit_batch
-from feedmill.errors import RowError, SchemaError
+from feedmill.errors import RowError, SchemaError, remedied_by
 from feedmill.formats.cifar import conventions
-from feedmill.formats.protocol import WriteInput, WriteRequest
+from feedmill.formats.protocol import WriteRequest
 from feedmill.formats.sidecar import OutputSet
+from feedmill.formats.write_input import WriteInput
 from feedmill.kernels.codes import Array
 from feedmill.storage.output import Sink, Written
 from feedmill.storage.volumes import volume_of
 
 _IMAGE = Field("uint8", conventions.IMAGE_SHAPE)
-_RESHAPE = "Use transforms.resize(32) (--resize 32) and transforms.rgb(), or another format."
+_RESHAPE = "Use transforms.resize(32) (--resize 32) and rgb() (--rgb), or another format."
 
 
 def write(data: WriteInput, request: WriteRequest) -> list[str]:
@@ -38,10 +39,11 @@ def write(data: WriteInput, request: WriteRequest) -> list[str]:
 def _label_columns(schema: Schema) -> tuple[str, ...]:
     labels = conventions.LABELS[2 if "coarse_label" in schema else 1]
     if schema.keys() != {"image", *labels}:
-        raise SchemaError(
+        error = SchemaError(
             "CIFAR holds the columns 'image', 'label' and perhaps 'coarse_label', but the data has "
-            f"{listed(schema)}. Choose with select_columns(), or rename with map()."
+            f"{listed(schema)}. Choose with select_columns(), or use rename_columns()."
         )
+        raise remedied_by(error, "columns", "rename")
     image = schema["image"]
     sides = zip(image.shape, conventions.IMAGE_SHAPE, strict=False)
     if (

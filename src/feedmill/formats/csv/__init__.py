@@ -10,7 +10,15 @@
 A file that `write` left with its sidecar needs no guess of any kind.
 """
 
-from feedmill.formats.csv.reading import find, read
-from feedmill.formats.csv.writing import write
+from feedmill.formats.csv import reading, writing
+from feedmill.formats.protocol import Format
 
-__all__ = ["find", "read", "write"]
+FORMAT = Format(
+    "csv",
+    "a CSV file",
+    r"\.[ct]sv",
+    writer=writing.CsvWriter,
+    sniff=reading.looks_like_table,
+    may_be_stray=True,
+    read=reading.read,
+)

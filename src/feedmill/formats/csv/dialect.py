@@ -167,7 +167,7 @@ def _is_header(rows: list[list[str]], record: Record, path: str) -> bool:
         return True
     raise FormatError(
         f"line {record.line} ({', '.join(first[:5]):.80}, ...) could be a header or a row of data. "
-        "Pass header=True or header=False.",
+        "Pass header=True or header=False (--header, --no-header).",
         path,
     )
 

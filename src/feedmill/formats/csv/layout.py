@@ -123,7 +123,8 @@ def _pixels(sample: Sample, options: Options, label: int | None, path: str) -> S
         if label is None:
             raise FormatError(
                 f"of a row's {width - margin} cells one is no pixel, but the values do not show "
-                "whether the label is the first or the last. Pass label='first' or label='last'.",
+                "whether the label is the first or the last. Pass label='first' or label='last' "
+                "(--label).",
                 path,
             )
     is_open_ended = options.label is None and sample.has_empty_end and width - margin > 1
@@ -146,7 +147,8 @@ def _pixels(sample: Sample, options: Options, label: int | None, path: str) -> S
         return None
     raise FormatError(
         f"there is no header, and a row's {width} cells are no square image with or without a "
-        "label. For images, pass image_shape=(height, width) or (height, width, channels). "
+        "label. For images, pass image_shape=(height, width) or (height, width, channels) "
+        "(--image-shape). "
         f"{_AS_TABLE if width >= _SURELY_PIXELS else 'For a table, pass header=False.'}",
         path,
     )
@@ -174,7 +176,7 @@ def _shape(places: list[list[int]], path: str) -> tuple[int, ...]:
         return (math.isqrt(count),) * 2
     raise FormatError(
         f"its {count} pixel columns are no square image. Pass image_shape=(height, width) or "
-        f"(height, width, channels). {_AS_TABLE}",
+        f"(height, width, channels) (--image-shape). {_AS_TABLE}",
         path,
     )
 

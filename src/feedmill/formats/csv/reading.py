@@ -9,40 +9,28 @@ from feedmill.core.chain import ChainedSource
 from feedmill.core.field import Field, Schema, fixed_size, listed
 from feedmill.core.source import Source
 from feedmill.core.values import checked_count
-from feedmill.errors import FormatError, SchemaError, warn
+from feedmill.errors import FormatError, SchemaError
 from feedmill.formats.csv.dialect import DELIMITERS, Dialect, Options, sample_of, usual_width
 from feedmill.formats.csv.layout import Span, layout_of, written_layout
 from feedmill.formats.csv.parsing import Table
 from feedmill.formats.csv.source import CsvSource
 from feedmill.formats.csv.survey import inferred_fields
 from feedmill.formats.csv.text import Text, encoding_of, split
-from feedmill.formats.diagnosis import recognise
-from feedmill.formats.finding import by_split, split_of
-from feedmill.formats.protocol import ReadRequest, Splits
-from feedmill.formats.sidecar import Sidecar, read_sidecar
-from feedmill.storage.compression import peek, without_suffix
+from feedmill.formats.diagnosis import Content, Diagnosis, diagnose
+from feedmill.formats.finding import written_as
+from feedmill.formats.opening import sidecars_of, with_sidecars
+from feedmill.formats.protocol import ReadRequest
+from feedmill.formats.sidecar import Sidecar
+from feedmill.storage.compression import peek
 from feedmill.storage.files import File
-from feedmill.storage.places import SIDECAR_SUFFIX, Place
+from feedmill.storage.places import Place
 
 _HEAD_BYTES = 1 << 16
 _HELD_BYTES = 256 << 20
 
 
-def find(place: Place) -> Splits:
-    is_chosen = place.kind != "folder" and not place.is_archive
-    return by_split(
-        place,
-        [
-            (split_of(file, place), file)
-            for file in place.files
-            if without_suffix(file.name).lower().endswith((".csv", ".tsv"))
-            or (is_chosen and not file.name.endswith(SIDECAR_SUFFIX) and _looks_like_table(file))
-        ],
-    )
-
-
-def _looks_like_table(file: File) -> bool:
-    if _written_as_csv(file):
+def looks_like_table(file: File) -> bool:
+    if written_as(file)[0] == "csv":
         return True
     head = peek(file, _HEAD_BYTES)[1]
     text = head.decode(encoding_of(head) or "utf-8", "replace")
@@ -53,14 +41,9 @@ def _looks_like_table(file: File) -> bool:
     return any(width > 1 and share > 0.8 and len(lines) * width > 5 for width, share in widths)
 
 
-def _written_as_csv(file: File) -> bool:
-    sidecar = file.sibling(file.name + SIDECAR_SUFFIX)
-    return sidecar is not None and b'"format": "csv"' in sidecar.read(0, 100)
-
-
-def _other_kind(head: bytes) -> str | None:
-    kind = None if encoding_of(head) in ("utf-16-be", "utf-32") else recognise(head)
-    return None if kind == "text" else kind
+def _other_kind(head: bytes) -> Diagnosis | None:
+    found = None if encoding_of(head) in ("utf-16-be", "utf-32") else diagnose(head)
+    return None if found and found.content is Content.TEXT else found
 
 
 def read(
@@ -87,7 +70,7 @@ def read(
             None if skip_lines is None else checked_count("skip_lines", skip_lines, 0),
         )
     )
-    opened = [_open(file, options, request.on_error == "skip") for file in request.files]
+    opened = [_open(file, sidecar, options) for file, sidecar in with_sidecars(request)]
     tables = [table for table, _ in opened]
     for table in tables[1:]:
         if _columns(table) != _columns(tables[0]):
@@ -97,7 +80,7 @@ def read(
                 "Open them apart."
             )
     schema = _schema(request, opened, options)
-    room, skips = _HELD_BYTES // len(tables), request.on_error == "skip"
+    room, skips = _HELD_BYTES // len(tables), request.damage.mode == "skip"
     sources = [CsvSource(table, schema, sidecar, skips, room) for table, sidecar in opened]
     return sources[0] if len(sources) == 1 else ChainedSource(sources)
 
@@ -122,17 +105,14 @@ def _columns(table: Table) -> dict[str, int]:
     return {name: span.stop - span.start for name, span in table.layout.spans.items()}
 
 
-def _open(file: File, options: Options, skips: bool) -> tuple[Table, Sidecar | None]:
+def _open(file: File, sidecar: Sidecar | None, options: Options) -> tuple[Table, Sidecar | None]:
     text = Text(file, options.encoding)
-    sidecar = read_sidecar([file], file.name, "csv", check=not skips)
-    if sidecar and skips and (mismatch := sidecar.mismatch(file)):
-        warn(f"Reading what is there. {mismatch}")
     if sidecar and options.label is None and options.image_shape is None:
         return _written_table(text, sidecar), sidecar
     head = peek(file)[1]
     if head and (kind := _other_kind(head)):
-        remedy = ". If it is a workbook, save it as CSV" * (kind == "a zip archive")
-        raise FormatError(f"this is not CSV. It is {kind}{remedy}.", file.path)
+        remedy = ". If it is a workbook, save it as CSV" * (kind.content is Content.ARCHIVE)
+        raise FormatError(f"this is not CSV. It is {kind.words}{remedy}.", file.path)
     sample = sample_of(text, options)
     dialect = dataclasses.replace(sample.dialect, is_exact=sidecar is not None)
     return Table(text, dialect, layout_of(sample, options, file.path)), None
@@ -176,13 +156,14 @@ def _schema(
         wanted = list(spans)  # So that the error about the unknown one lists them all.
     if unknown := [name for name in wanted if name not in known]:
         every = [*tables, *_other_splits(request, options)]
-        known |= inferred_fields(every, unknown, is_thorough=request.on_error == "skip")
+        known |= inferred_fields(every, unknown, is_thorough=request.damage.mode == "skip")
     return {name: known[name] for name in wanted}
 
 
 def _other_splits(request: ReadRequest, options: Options) -> Iterator[Table]:
+    alone = ReadRequest(request.format, Place(request.place.path, "list", ()), {}, None)
     for name, files in request.splits.items():
         for file in files if name != request.split else ():
             # What is wrong with another split is for its own reader to say.
             with contextlib.suppress(FormatError, ValueError):
-                yield _open(file, options, skips=False)[0]
+                yield _open(*sidecars_of(alone, [file])[0], options)[0]

@@ -177,7 +177,7 @@ class CsvSource(Source):
         def measure() -> int:
             with contextlib.suppress(FormatError), contextlib.closing(self._numbered()) as pieces:
                 for _, records in pieces:
-                    return sum(len(record.text) for record in records) // len(records)
+                    return sum(len(record.text) + 1 for record in records) // len(records)
             return 0
 
         return self._row_size.get(measure)

@@ -1,59 +1,62 @@
 """Writing CSV: UTF-8, a header, and a cell for each value."""
 
-import contextlib
 import dataclasses
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from feedmill.core.columns import Batch, Column, row_count
-from feedmill.core.field import Field, fixed_size
+from feedmill.core.field import Field, Schema, fixed_size
 from feedmill.core.ragged import Ragged
 from feedmill.errors import RowError, SchemaError
 from feedmill.formats.csv.cells import defused
 from feedmill.formats.csv.dialect import DELIMITERS
 from feedmill.formats.csv.layout import written_layout
-from feedmill.formats.finding import output_path
-from feedmill.formats.protocol import WriteInput, WriteRequest
-from feedmill.formats.sidecar import OutputSet
+from feedmill.formats.protocol import Writer, WriteRequest
+from feedmill.formats.write_input import WriteInput
 from feedmill.kernels.codes import Array
-from feedmill.storage.compression import SUFFIXES, without_suffix
-from feedmill.storage.output import Sink
+from feedmill.storage.compression import without_suffix
 
 # Any delimiter, not only this file's: a spreadsheet divides cells as its locale has it.
 _NEEDS_QUOTES = re.compile(rf'["\r\n{DELIMITERS}]|\A[\s\ufeff]|\s\Z|\A\Z')
-_REMEDY = "Leave it out with select_columns(), or write tfrecord."
+_REMEDY = "Leave it out with select_columns() (--columns), or write tfrecord."
 
 
-def write(
-    data: WriteInput, request: WriteRequest, *, header: bool = True, delimiter: str | None = None
-) -> list[str]:
+class CsvWriter(Writer):
     """`delimiter` is a comma by default, and a tab in a .tsv file."""
-    path = output_path(request, "csv", ".csv" + SUFFIXES.get(request.compression or "", ""))
-    if delimiter is None:
-        delimiter = "\t" if without_suffix(path).lower().endswith(".tsv") else ","
-    if delimiter not in tuple(DELIMITERS):
-        raise ValueError(f"delimiter is {delimiter!r}; use one of {tuple(DELIMITERS)}")
-    schema = {name: _checked(name, field) for name, field in data.schema.items()}
-    spans = written_layout(schema).spans
-    order = sorted(spans, key=spans.__getitem__)
-    names = (_text_cell(cell) for name in order for cell in _cell_names(name, schema[name]))
-    top = delimiter.encode().join(names) + b"\n" if header else b""
-    with OutputSet(path, request.overwrite) as output:
-        with Sink(output.draft(path), request.compression) as sink:
-            sink.write(top)
-            count = 0
-            pieces = data.batches(lambda batch, _: _lines(batch, order, delimiter.encode()))
-            with contextlib.closing(pieces):
-                for rows, lines in pieces:
-                    sink.write(lines)
-                    count += rows
-            written = sink.finish()
-        details: dict[str, Any] = {"delimiter": delimiter, "first_line": len(top.splitlines()) + 1}
-        details |= {"split": request.split} if request.split else {}
-        return output.publish("csv", schema, [(written, count)], details)
+
+    def __init__(
+        self,
+        data: WriteInput,
+        request: WriteRequest,
+        *,
+        header: bool = True,
+        delimiter: str | None = None,
+    ) -> None:
+        super().__init__(data, request)
+        if delimiter is None:
+            delimiter = "\t" if without_suffix(request.path).lower().endswith(".tsv") else ","
+        if delimiter not in tuple(DELIMITERS):
+            raise ValueError(f"delimiter is {delimiter!r}; use one of {tuple(DELIMITERS)}")
+        self._delimiter = delimiter
+        self._schema = schema = {name: _checked(name, f) for name, f in data.schema.items()}
+        spans = written_layout(schema).spans
+        self._order = sorted(spans, key=spans.__getitem__)
+        names = (_text_cell(cell) for n in self._order for cell in _cell_names(n, schema[n]))
+        self._top = delimiter.encode().join(names) + b"\n" if header else b""
+
+    def encode(self, batch: Batch) -> bytes:
+        return _lines(batch, self._order, self._delimiter.encode())[1]
+
+    def write_file(self, pieces: Iterator[bytes], out: BinaryIO) -> None:
+        out.write(self._top)
+        out.writelines(pieces)
+
+    def describe(self, results: Sequence[None]) -> tuple[Schema, dict[str, Any]]:
+        first_line = len(self._top.splitlines()) + 1
+        return self._schema, {"delimiter": self._delimiter, "first_line": first_line}
 
 
 def _checked(name: str, field: Field) -> Field:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from feedmill.errors import FormatError, warn
+from feedmill.formats.finding import is_worth_a_look
 from feedmill.formats.idx.header import check_size, has_magic, parse
 from feedmill.formats.idx.names import Role, is_usual, parse_name, words_of
 from feedmill.formats.protocol import Splits
@@ -21,7 +22,7 @@ _OTHER_FILES = re.compile(r"(?i)\.(png|jpe?g|bmp|gif|tiff?|webp|json|part|crdown
 _SORTING = ("images", "labels")
 
 
-class _Found(NamedTuple):
+class _Candidate(NamedTuple):
     file: File
     folders: tuple[str, ...]
     set_name: str
@@ -40,12 +41,13 @@ def find(place: Place) -> Splits:
     found = [
         one
         for file in place.files
-        if is_chosen or not _OTHER_FILES.search(file.name)
+        if (is_chosen or not _OTHER_FILES.search(file.name))
+        and (is_worth_a_look(file, place) or "idx" in file.name.lower())
         for one in _look_at(file, _folders(file))
     ]
     if place.kind == "list" and sorted(one.role for one in found) == ["image", "label"]:
         found = [one._replace(folders=(), set_name=found[0].set_name) for one in found]
-    sets: dict[object, list[_Found]] = {}
+    sets: dict[object, list[_Candidate]] = {}
     for one in found:
         sets.setdefault(one.key, []).append(one)
     pairs = [_pair(members) for members in sets.values()]
@@ -57,7 +59,7 @@ def role_of(file: File, rank: int) -> Role:
     return parse_name(file.name).role or ("label" if rank == 1 else "image")
 
 
-def _look_at(file: File, folders: tuple[str, ...]) -> list[_Found]:
+def _look_at(file: File, folders: tuple[str, ...]) -> list[_Candidate]:
     try:
         compression, head = peek(file)
     except FileNotFoundError:  # A broken link.
@@ -71,7 +73,9 @@ def _look_at(file: File, folders: tuple[str, ...]) -> list[_Found]:
     if not (has_magic(head) or is_usual(file.name) or is_little_endian):
         return []
     role = role_of(file, head[3] if has_magic(head) else 0)
-    return [_Found(file, folders, parse_name(file.name).set_name, role, bool(compression), head)]
+    return [
+        _Candidate(file, folders, parse_name(file.name).set_name, role, bool(compression), head)
+    ]
 
 
 def _folders(file: File) -> tuple[str, ...]:
@@ -88,13 +92,13 @@ def _is_own_folder(folder: str, name: str) -> bool:
     return outer.role is not None and outer.role == inner.role and is_same_set
 
 
-def _pair(members: list[_Found]) -> list[_Found]:
+def _pair(members: list[_Candidate]) -> list[_Candidate]:
     images = [one for one in members if one.role == "image"]
     labels = [one for one in members if one.role == "label"] or _labels_beside(images[0])
     return [_best(copies) for copies in (images, labels) if copies]
 
 
-def _labels_beside(images: _Found) -> list[_Found]:
+def _labels_beside(images: _Candidate) -> list[_Candidate]:
     def is_wanted(name: str) -> bool:
         set_name, role = parse_name(name)
         return role == "label" and words_of(set_name) == words_of(images.set_name)
@@ -113,7 +117,7 @@ def _labels_beside(images: _Found) -> list[_Found]:
     return [one for file in files for one in _look_at(file, images.folders)]
 
 
-def _best(copies: Sequence[_Found]) -> _Found:
+def _best(copies: Sequence[_Candidate]) -> _Candidate:
     """Of files with one meaning: a sound one, with the most columns, and plain if possible."""
     if len(copies) == 1:
         return copies[0]
@@ -131,12 +135,12 @@ def _best(copies: Sequence[_Found]) -> _Found:
     return best
 
 
-def _preference(one: _Found) -> tuple[object, ...]:
+def _preference(one: _Candidate) -> tuple[object, ...]:
     rank = one.head[3] if has_magic(one.head) else 0
     return _is_damaged(one), -rank, one.is_packed, not one.file.is_seekable, one.file.path
 
 
-def _is_damaged(one: _Found) -> bool:
+def _is_damaged(one: _Candidate) -> bool:
     try:
         header = parse(one.head, one.file.path)
         if not one.is_packed:
@@ -146,7 +150,7 @@ def _is_damaged(one: _Found) -> bool:
     return False
 
 
-def _split_names(sets: Sequence[_Found]) -> list[str | None]:
+def _split_names(sets: Sequence[_Candidate]) -> list[str | None]:
     """`train` and `test` for one dataset; for several, names such as `emnist-letters-test`."""
     levels = zip(*(one.folders for one in sets), strict=False)
     shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))

@@ -53,6 +53,11 @@ def sidecar_stem(set_name: str) -> str:
     return f"{set_name}-idx" if set_name else "idx"
 
 
+def sidecar_name(file_name: str) -> str | None:
+    set_name, role = parse_name(file_name)
+    return sidecar_stem(set_name) if role else None
+
+
 def usual_name(set_name: str, role: Role, header: Header) -> str:
     tag = f"{role}s-idx{len(header.shape)}-{TYPES[header.dtype][1]}"
     return f"{set_name}-{tag}" if set_name else tag

@@ -10,7 +10,7 @@ from feedmill.core.columns import Batch, Column
 from feedmill.core.field import Field, Schema, is_text, listed
 from feedmill.core.fitting import has_image_sides
 from feedmill.core.values import as_array
-from feedmill.errors import RowError, SchemaError
+from feedmill.errors import RowError, SchemaError, remedied_by
 from feedmill.formats.idx.destination import Destination
 from feedmill.formats.idx.header import LONGEST_SIDE, MOST_DIMENSIONS, Header
 from feedmill.formats.idx.names import (
@@ -18,8 +18,9 @@ from feedmill.formats.idx.names import (
 )
 from feedmill.formats.idx.source import EXTRA
 from feedmill.formats.idx.widening import INT32, extremes, fitting_int32, narrowest, type_for
-from feedmill.formats.protocol import WriteInput, WriteRequest
+from feedmill.formats.protocol import WriteRequest
 from feedmill.formats.sidecar import OutputSet
+from feedmill.formats.write_input import WriteInput
 from feedmill.kernels.codes import Array
 from feedmill.storage.compression import chosen_compression
 from feedmill.storage.files import File
@@ -160,10 +161,11 @@ def _outputs(schema: Schema) -> list[_Output]:
     fields = {name: Field(f.dtype, f.shape, classes=f.classes) for name, f in schema.items()}
     known = {"image", "label", EXTRA} if _is_label_table(fields) else {"image", "label"}
     if others := [name for name in fields if name not in known]:
-        raise SchemaError(
+        error = SchemaError(
             f"IDX has room for the columns 'image' and 'label', but not for {listed(others)}. "
-            "Leave them out with select_columns (--columns), or rename them with map()."
+            "Leave them out with select_columns(), or use rename_columns()."
         )
+        raise remedied_by(error, "columns", "rename")
     for name, field in schema.items():
         if None in field.shape and not (name == "image" and has_image_sides(field)):
             raise SchemaError(

@@ -7,7 +7,17 @@
 docs/images.md has the rules in full.
 """
 
-from feedmill.formats.images.export import write
-from feedmill.formats.images.opening import check, find, read
+from feedmill.formats.images import export, opening
+from feedmill.formats.protocol import Format
 
-__all__ = ["check", "find", "read", "write"]
+FORMAT = Format(
+    "images",
+    "an image",
+    may_be_stray=True,
+    is_columnar=True,
+    keeps_encoded_images=True,
+    find=opening.find,
+    sidecar_name=lambda file_name: None,  # An export has one of its own kind.
+    read=opening.read,
+    write=export.write,
+)

@@ -17,7 +17,8 @@ from feedmill.core.ragged import Ragged
 from feedmill.errors import FormatError, RowError, SchemaError
 from feedmill.formats.images.manifest import UNFINISHED, Manifest, names_digest, read_manifest
 from feedmill.formats.images.names import NUMBERED, SIDECAR_NAME, ClassFolders, is_image_name
-from feedmill.formats.protocol import WriteInput, WriteRequest
+from feedmill.formats.protocol import WriteRequest
+from feedmill.formats.write_input import WriteInput
 from feedmill.storage.folders import folder_publication
 from feedmill.storage.places import locate
 from feedmill.storage.volumes import volume_of

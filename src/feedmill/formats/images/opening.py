@@ -8,7 +8,6 @@ import numpy as np
 from feedmill.core.field import IMAGE_ENCODINGS, Field, listed
 from feedmill.core.source import Source
 from feedmill.errors import FormatError, warn
-from feedmill.formats.damage import Report
 from feedmill.formats.images import survey
 from feedmill.formats.images.labels import LAYOUTS, Rows, class_rows, layout_of, numbered_rows
 from feedmill.formats.images.manifest import Manifest, read_manifest
@@ -22,19 +21,6 @@ def find(place: Place) -> Splits:
     return {name: folder.files for name, folder in tree_of(place).splits.items()}
 
 
-def check(request: ReadRequest) -> Report:
-    """Report an export that has lost or gained files, which `read` only warns about."""
-    folder = tree_of(request.place).splits.get(request.split)
-    problems = []
-    if folder and folder.sidecar:
-        try:
-            if mismatch := read_manifest(folder.sidecar).mismatch(folder):
-                problems.append(FormatError(_outdated(mismatch), folder.sidecar.path))
-        except FormatError as error:
-            problems.append(error)
-    return Report(len(request.files), problems)
-
-
 def read(request: ReadRequest, *, layout: str | None = None) -> Source:
     """`layout` is "numbered", "classes" or "unlabelled"; by default the names tell."""
     if layout is not None and layout not in LAYOUTS:
@@ -46,14 +32,14 @@ def read(request: ReadRequest, *, layout: str | None = None) -> Source:
     if strays := tree.strays:
         warn(f"{len(strays):,} images in no split's folder are left out, such as {strays[0].path}.")
     folder = tree.splits[request.split]
-    manifest = _fitting_manifest(folder)
+    manifest = _fitting_manifest(folder, request)
     names = list(manifest.schema) if manifest else ["image", "label"]
     if manifest and layout != "unlabelled":
         rows = numbered_rows(folder.items, is_labelled=len(names) > 1)
         rows = rows._replace(field=manifest.schema[names[-1]])
     else:
         rows = _rows(tree, folder, layout or layout_of(folder))
-    if request.on_error == "skip":
+    if request.damage.mode == "skip":
         rows = _without_broken(rows)
 
     schema = {names[0]: _image_field(request, tree, names[0], manifest)}
@@ -72,13 +58,16 @@ def _outdated(mismatch: str) -> str:
     return f"the sidecar no longer fits: {mismatch}. Restore them or, if that was meant, delete it."
 
 
-def _fitting_manifest(folder: Folder) -> Manifest | None:
+def _fitting_manifest(folder: Folder, request: ReadRequest) -> Manifest | None:
     if folder.sidecar is None:
         return None
     manifest = read_manifest(folder.sidecar)
     if mismatch := manifest.mismatch(folder):
         consequence = "It is ignored, so labels and order come from the names alone."
-        warn(f"{folder.sidecar.path}: {_outdated(mismatch)} {consequence}")
+        if request.damage.mode == "list":
+            request.damage.report(FormatError(_outdated(mismatch), folder.sidecar.path))
+        else:
+            warn(f"{folder.sidecar.path}: {_outdated(mismatch)} {consequence}")
         return None
     return manifest
 

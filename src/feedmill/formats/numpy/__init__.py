@@ -8,7 +8,20 @@ array for as several, which its sidecar describes:
     NAME.offsets2   the same for the next axis that varies, and so on; for bytes, the last
 """
 
-from feedmill.formats.numpy.reading import find, read
-from feedmill.formats.numpy.writing import write
+from feedmill.formats.numpy import arrays, reading, writing
+from feedmill.formats.protocol import Format
 
-__all__ = ["find", "read", "write"]
+FORMAT = Format(
+    "numpy",
+    "a NumPy .npy file",
+    r"\.np[yz]",
+    arrays.MAGIC,
+    writer=writing.NumpyWriter,
+    default_suffix=".npz",
+    may_be_stray=True,
+    is_columnar=True,
+    inner_compressions=("gzip",),
+    annotate=arrays.annotate,
+    find=reading.find,
+    read=reading.read,
+)

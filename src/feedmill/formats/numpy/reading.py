@@ -1,7 +1,9 @@
 """Finding arrays, and telling from their names which column of which split each is."""
 
+import dataclasses
 import functools
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,24 +11,38 @@ import numpy as np
 from feedmill.core.field import Field, Schema, listed, require_columns
 from feedmill.core.fitting import widened
 from feedmill.core.source import Source
+from feedmill.core.zipped import ZippedSource
 from feedmill.errors import FormatError, SchemaError, warn
-from feedmill.formats.finding import by_split, split_of
-from feedmill.formats.numpy.arrays import MAGIC, StoredArray
-from feedmill.formats.numpy.source import Blobs, NumpySource, Rows, Runs, offsets_key, varying_axes
+from feedmill.formats.damage import DamageLog
+from feedmill.formats.finding import by_split, is_worth_a_look, with_splits
+from feedmill.formats.numpy.arrays import MAGIC, NpyArray
+from feedmill.formats.numpy.columns import (
+    AssembledColumn,
+    BytesRows,
+    RaggedRows,
+    Rows,
+    offsets_key,
+    varying_axes,
+)
+from feedmill.formats.opening import checked, with_sidecars
 from feedmill.formats.protocol import ReadRequest, Splits
-from feedmill.formats.sidecar import Sidecar, read_sidecar
+from feedmill.formats.shard import Shard
+from feedmill.formats.sharded_source import ShardedSource
+from feedmill.formats.sidecar import Sidecar
 from feedmill.formats.split_names import split_in
 from feedmill.storage import archives
 from feedmill.storage.compression import peek, without_suffix
 from feedmill.storage.files import File
 from feedmill.storage.places import SIDECAR_SUFFIX, Place
+from feedmill.storage.shards import set_name
 
+_Parts = dict[str, Sequence[Shard]]  # Each column's, end to end.
 _IMAGE_WORDS = ("x", "images", "image", "imgs", "img", "data")
 _LABEL_WORDS = ("y", "labels", "label", "targets", "target")
 _CLASS_KEYS = ("classes", "class_names", "label_names")
 
 
-class _Entry(NamedTuple):
+class _NamedArray(NamedTuple):
     """An array in a file."""
 
     file: File
@@ -36,16 +52,16 @@ class _Entry(NamedTuple):
 
 
 def find(place: Place) -> Splits:
-    named: list[tuple[str | None, File]] = []
-    for file in _numpy_files(place):
+    pairs: list[tuple[str | None, File]] = []
+    for outer, file in with_splits(_numpy_files(place), place):
         try:
-            inner = dict.fromkeys(entry.split for entry in _entries(file) if entry.split)
+            inner = dict.fromkeys(named.split for named in _arrays_in(file) if named.split)
         except FormatError:  # Reading reports it.
             inner = {}
-        named += [(split, file) for split in inner or [split_of(file, place)]]
+        pairs += [(split, file) for split in inner or [outer]]
     # Files that hold several splits cannot be one dataset, even in a list.
-    holds_several = len({file for _, file in named}) < len(named)
-    return by_split(Place(place.path, "pattern", ()) if holds_several else place, named)
+    holds_several = len({file for _, file in pairs}) < len(pairs)
+    return by_split(Place(place.path, "pattern", ()) if holds_several else place, pairs)
 
 
 def _has_suffix(file: File) -> bool:
@@ -57,7 +73,11 @@ def _numpy_files(place: Place) -> list[File]:
     if is_zip and (_has_suffix(place.stored[0]) or {f.name[-4:] for f in place.files} == {".npy"}):
         return [place.stored[0]]
     is_chosen = place.kind in ("file", "list") and not place.is_archive
-    return [f for f in place.files if _has_suffix(f) or (is_chosen and peek(f)[1][:6] == MAGIC)]
+    return [
+        f
+        for f in place.files
+        if _has_suffix(f) or (is_chosen and is_worth_a_look(f, place) and peek(f)[1][:6] == MAGIC)
+    ]
 
 
 def _members(file: File) -> dict[str, File] | None:
@@ -77,20 +97,22 @@ def _without_split(name: str) -> str:
     return "".join(words)
 
 
-def _entries(file: File) -> list[_Entry]:
+def _arrays_in(file: File) -> list[_NamedArray]:
     members = _members(file)
     if members is None or list(members) == ["arr_0"]:
         stem = re.sub(r"(?i)\.np[yz]$", "", without_suffix(file.name))
         name = _without_split(re.sub(r"(^|[-_.])\d+(-of-\d+)?$", "", stem))  # Parts of one array.
-        return [_Entry(members["arr_0"] if members else file, None, name, False)]
+        return [_NamedArray(members["arr_0"] if members else file, None, name, False)]
     bare = {key: _without_split(key) for key in members if key not in _CLASS_KEYS}
     spoken = [name for key, name in bare.items() if name != key]
     # One key that speaks of a split, such as `test_score`, does not make splits.
     is_divided = len(set(spoken)) < len(spoken) or len(spoken) == len(bare) > 1
-    if not is_divided or file.sibling(file.name + SIDECAR_SUFFIX):
-        return [_Entry(member, None, key, True) for key, member in members.items()]
+    if not is_divided or any(
+        file.sibling(n + SIDECAR_SUFFIX) for n in {file.name, set_name(file.name)}
+    ):
+        return [_NamedArray(member, None, key, True) for key, member in members.items()]
     return [
-        _Entry(
+        _NamedArray(
             member, split_in(key) if bare.get(key, key) != key else None, bare.get(key, key), False
         )
         for key, member in members.items()
@@ -98,24 +120,30 @@ def _entries(file: File) -> list[_Entry]:
 
 
 def read(request: ReadRequest) -> Source:
-    sidecars = [read_sidecar([file], file.name, "numpy") for file in request.files]
-    if all(sidecars):
-        parts, schema = _written(request, list(filter(None, sidecars)))
-    else:
-        parts, schema = _found(request)
-    source = NumpySource(parts, schema, request.place.path)
-    if len(set(source.lengths().values())) > 1 and not _is_cut(request):
-        lengths = ", ".join(f"{name!r} has {count}" for name, count in source.lengths().items())
+    described = with_sidecars(request)
+    written = [(file, sidecar) for file, sidecar in described if sidecar]
+    parts, schema = (
+        _written(request, written) if len(written) == len(described) else _found(request)
+    )
+    declared = {name: sum(part.count() for part in own) for name, own in parts.items()}
+    source = ZippedSource([ShardedSource(parts[name], {name: schema[name]}) for name in schema])
+    if len(set(declared.values())) > 1:
+        lengths = ", ".join(f"{name!r} has {count}" for name, count in declared.items())
         raise SchemaError(
             f"{request.place.path}: the arrays must have the same number of rows, but {lengths}. "
             "Choose those that belong together with columns=."
         )
+    request.damage.rows_left_out += min(declared.values()) - len(source)
+    source.prefers_scan = False  # Arrays have no blocks, and their saved states rely on that.
     return source
 
 
-def _is_cut(request: ReadRequest) -> bool:
-    plain = (f for f in request.files if request.on_error == "skip" and _members(f) is None)
-    return any(StoredArray(file).keep_whole_rows() for file in plain)
+def _checked(arrays: Sequence[NpyArray], request: ReadRequest) -> None:
+    """Only the last part of a column may lose rows, or the others would shift against theirs."""
+    for array in arrays:
+        array.check_type()
+    checked(arrays[:-1], dataclasses.replace(request, damage=DamageLog()))
+    checked(arrays[-1:], request, may_drop=False)
 
 
 def _wanted(request: ReadRequest, names: list[str]) -> list[str]:
@@ -123,75 +151,82 @@ def _wanted(request: ReadRequest, names: list[str]) -> list[str]:
     return [name for name in names if request.columns is None or name in request.columns]
 
 
-def _written(request: ReadRequest, sidecars: list[Sidecar]) -> tuple[dict[str, list[Rows]], Schema]:
-    if any(sidecar.schema != sidecars[0].schema for sidecar in sidecars):
-        return _side_by_side(request, sidecars)
-    schema = {name: sidecars[0].schema[name] for name in _wanted(request, list(sidecars[0].schema))}
-    parts: dict[str, list[Rows]] = {name: [] for name in schema}
-    for file, sidecar in zip(request.files, sidecars, strict=True):
-        members = _members(file)
-        for name in schema:
-            parts[name].append(_assembled(file, members, sidecar, name))
-    return parts, schema
-
-
-def _side_by_side(
-    request: ReadRequest, sidecars: list[Sidecar]
-) -> tuple[dict[str, list[Rows]], Schema]:
-    pairs = zip(request.files, sidecars, strict=True)
-    owners = [(name, file, sidecar) for file, sidecar in pairs for name in sidecar.schema]
-    wanted = _wanted(request, [name for name, _, _ in owners])
-    if len(set(wanted)) < len(wanted):
+def _written(request: ReadRequest, written: list[tuple[File, Sidecar]]) -> tuple[_Parts, Schema]:
+    """Files with the same columns lie end to end, and those with other columns side by side."""
+    owners: dict[str, list[tuple[File, Sidecar]]] = {}
+    for file, sidecar in written:
+        for name in sidecar.schema:
+            owners.setdefault(name, []).append((file, sidecar))
+    owners = {name: owners[name] for name in _wanted(request, list(owners))}
+    if any(sidecar.schema != own[0][1].schema for own in owners.values() for _, sidecar in own):
         raise SchemaError(
             f"the files at {request.place.path} were written with differing columns. Open them "
             "apart, and join them with concat()."
         )
-    chosen = [owner for owner in owners if owner[0] in wanted]
-    parts = {name: [_assembled(file, _members(file), s, name)] for name, file, s in chosen}
-    return parts, {name: sidecar.schema[name] for name, _, sidecar in chosen}
+    members = {file: _members(file) for file, _ in written}
+    parts: _Parts = {
+        name: [
+            _assembled(request, file, members[file], sidecar, name, file is own[-1][0])
+            for file, sidecar in own
+        ]
+        for name, own in owners.items()
+    }
+    return parts, {name: own[0][1].schema[name] for name, own in owners.items()}
 
 
-def _assembled(file: File, members: dict[str, File] | None, sidecar: Sidecar, name: str) -> Rows:
+def _assembled(
+    request: ReadRequest,
+    file: File,
+    members: dict[str, File] | None,
+    sidecar: Sidecar,
+    name: str,
+    is_last: bool,
+) -> Shard:
     field, keys = sidecar.schema[name], sidecar.details.get("arrays")
-    key = str(keys.get(name)) if isinstance(keys, dict) else name
+    key, levels = str(keys.get(name)) if isinstance(keys, dict) else name, varying_axes(field)
+    is_plain = not levels and field.dtype is not bytes
+    if not (is_plain and is_last):
+        request = dataclasses.replace(request, damage=DamageLog())
 
-    def array(key: str) -> StoredArray:
+    def array(key: str) -> NpyArray:
         if members is not None and key not in members:
             raise FormatError(f"it lacks the array {key!r}, which its sidecar names.", file.path)
-        stored = StoredArray(file if members is None else members[key])
-        stored.check()
+        stored = NpyArray(file if members is None else members[key])
+        _checked([stored], request)
         return stored
 
-    levels = varying_axes(field)
-    rows: Rows = array(key)
+    values = array(key)
+    rows: Rows = values
     if field.dtype is bytes:
-        rows = Blobs(Runs(rows, array(offsets_key(key, levels))), field.shape[levels:])
+        rows = BytesRows(RaggedRows(rows, array(offsets_key(key, levels))), field.shape[levels:])
     for level in reversed(range(levels)):
-        rows = Runs(rows, array(offsets_key(key, level)))
-    sidecar.check_records(file, len(rows))
-    return rows
+        rows = RaggedRows(rows, array(offsets_key(key, level)))
+    part = values if is_plain else AssembledColumn(file, rows)
+    if not request.damage.goes_on and file.name in sidecar.files:
+        sidecar.check_records(file, part.count())
+    return part
 
 
-def _found(request: ReadRequest) -> tuple[dict[str, list[Rows]], Schema]:
+def _found(request: ReadRequest) -> tuple[_Parts, Schema]:
     """The columns of files that another tool wrote."""
-    arrays: dict[str, list[StoredArray]] = {}
+    arrays: dict[str, list[NpyArray]] = {}
     fixed, passed_over, classes = set(), [], None
     for file in request.files:
-        entries = _entries(file)
-        is_divided = any(entry.split for entry in entries)
-        for entry in (entry for entry in entries if entry.split in (None, request.split)):
-            array = StoredArray(entry.file)
+        inside = _arrays_in(file)
+        is_divided = any(named.split for named in inside)
+        for named in (named for named in inside if named.split in (None, request.split)):
+            array = NpyArray(named.file)
             is_names = array.dtype.kind == "U" and len(array.shape) == 1
-            if entry.name in _CLASS_KEYS and is_names and len(entries) + len(request.files) > 2:
+            if named.name in _CLASS_KEYS and is_names and len(inside) + len(request.files) > 2:
                 array.check()
-                classes = array.take(np.arange(len(array))).tolist()
+                classes = array.items(np.arange(len(array))).tolist()
             elif (not array.shape and not array.dtype.hasobject) or (
-                is_divided and not entry.split
+                is_divided and not named.split
             ):
-                passed_over.append(entry.name)
+                passed_over.append(named.name)
             else:
-                arrays.setdefault(entry.name, []).append(array)
-                fixed |= {entry.name} if entry.is_named else set()
+                arrays.setdefault(named.name, []).append(array)
+                fixed |= {named.name} if named.is_named else set()
     if not arrays:
         raise FormatError("there is no array here with an axis of rows.", request.place.path)
     names = _column_names(arrays, fixed)
@@ -209,34 +244,30 @@ def _found(request: ReadRequest) -> tuple[dict[str, list[Rows]], Schema]:
     return {name: list(arrays[names[name]]) for name in schema}, schema
 
 
-def _column_names(arrays: dict[str, list[StoredArray]], fixed: set[str]) -> dict[str, str]:
+def _column_names(arrays: dict[str, list[NpyArray]], fixed: set[str]) -> dict[str, str]:
     """The array of each column. Images and their labels get the usual names, and come first."""
     last_words = {name: re.split(r"[-_./ ]", name.lower())[-1] for name in arrays.keys() - fixed}
-    pictures = [
+    images = [
         name
         for name, word in last_words.items()
         if (word in _IMAGE_WORDS or len(arrays) == 1) and _is_images(arrays[name][0])
     ]
     labels = [name for name, word in last_words.items() if word in _LABEL_WORDS]
     usual = {}
-    if len(pictures) == 1 and ("image" not in arrays or pictures == ["image"]):
-        usual["image"] = pictures[0]
+    if len(images) == 1 and ("image" not in arrays or images == ["image"]):
+        usual["image"] = images[0]
         if len(labels) == 1 and ("label" not in arrays or labels == ["label"]):
             usual["label"] = labels[0]
     return usual | {name or "data": name for name in arrays if name not in usual.values()}
 
 
-def _is_images(array: StoredArray) -> bool:
+def _is_images(array: NpyArray) -> bool:
     is_shaped = len(array.shape) == 3 or (len(array.shape) == 4 and array.shape[3] <= 4)
     return is_shaped and array.dtype == np.uint8
 
 
-def _field(request: ReadRequest, name: str, arrays: list[StoredArray], own_name: str) -> Field:
-    for array in arrays:
-        can_skip = request.on_error == "skip" and len(arrays) == 1 and array.shape
-        if can_skip and not array.dtype.hasobject and (lost := array.keep_whole_rows()):
-            warn(f"{array.file.path} is cut short: skipped its last {lost:,} rows.")
-        array.check()
+def _field(request: ReadRequest, name: str, arrays: list[NpyArray], own_name: str) -> Field:
+    _checked(arrays, request)
     if len({array.shape[1:] for array in arrays}) > 1:
         shapes = listed(dict.fromkeys(array.shape[1:] for array in arrays), 5)
         raise SchemaError(f"{request.place.path}: the rows of {name!r} differ in shape: {shapes}.")

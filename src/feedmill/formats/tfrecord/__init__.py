@@ -1,15 +1,27 @@
 """TFRecord files of Examples, SequenceExamples or any other records.
 
-framing, damage, shard     records in a file
-message, tensor            one protobuf message
-cells, shaping, decoding   a batch of Examples to columns; encoding is the way back
-survey, inference, metadata, tfds, layout     where the schema comes from
-finding, reading, source, writing             the format itself
-records, examples, salvage                    public functions on single records
+framing, recovery, shard           records in a file
+message, tensor                    one protobuf message
+cells, shaping, decoding           a batch of Examples to columns; encoding is the way back
+survey, tfds, schemas              where the schema comes from
+finding, source, writing           the format itself; annotation is for `inspect --bytes`
+records, examples                  public functions on single records
 """
 
-from feedmill.formats.tfrecord.finding import claims_unseen, find
-from feedmill.formats.tfrecord.reading import check, read
-from feedmill.formats.tfrecord.writing import write
+from feedmill.formats.finding import files_named
+from feedmill.formats.protocol import Format
+from feedmill.formats.tfrecord import annotation, finding, framing, source, writing
 
-__all__ = ["check", "claims_unseen", "find", "read", "write"]
+FORMAT = Format(
+    "tfrecord",
+    "a TFRecord file",
+    r"\.(tfrecords?|tfrec|tfr|records?)",
+    writer=writing.TFRecordWriter,
+    companions=files_named(r"dataset_info\.json|features\.json|.*\.labels\.txt"),
+    keeps_encoded_images=True,
+    annotate=annotation.annotate,
+    compression_of=framing.compression_of,
+    find=finding.find,
+    owns_remote=finding.owns_remote,
+    read=source.read,
+)

@@ -1,23 +1,19 @@
 """Which files in a place are TFRecords, and which split each belongs to."""
 
-import itertools
 import re
 
 from feedmill import kernels
 from feedmill.errors import FormatError
-from feedmill.formats.diagnosis import recognise
-from feedmill.formats.finding import by_split
+from feedmill.formats.diagnosis import diagnose
+from feedmill.formats.finding import by_split, is_worth_a_look, sets_of, with_splits, written_as
 from feedmill.formats.protocol import Splits
-from feedmill.formats.sidecar import read_json
-from feedmill.formats.split_names import split_in
 from feedmill.formats.tfrecord import tfds
 from feedmill.formats.tfrecord.framing import BLOCK_BYTES, starts_with_record
-from feedmill.formats.tfrecord.metadata import set_path
 from feedmill.kernels.codes import HEADER_SIZE
 from feedmill.storage import shards
 from feedmill.storage.compression import peek, without_suffix
 from feedmill.storage.files import File
-from feedmill.storage.places import SIDECAR_SUFFIX, Place, is_remote_tfrecord
+from feedmill.storage.places import Place, is_remote_tfrecord
 
 _TELLING_NAME = re.compile(r"tfrec|tfevents|\.(tfr|records?)(-\d+-of-\d+)?$", re.IGNORECASE)
 _COMPANION = re.compile(
@@ -30,41 +26,36 @@ _OTHER_DATA = re.compile(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x08]|\x93NUMPY")
 
 
 def find(place: Place) -> Splits:
-    if claims_unseen(place):
+    if owns_remote(place):
         files = _data_files(place)
     elif place.kind == "file" and not place.is_archive:
         files = list(place.files) if _is_lone_tfrecord(place.files[0]) else []
     else:
         files = _tfrecords_among(_data_files(place), place)
-    named = [
-        pair
-        for _, group in itertools.groupby(files, set_path)
-        for pair in _named(list(group), place)
-    ]
-    return by_split(place, named)
+    return by_split(place, [pair for members in sets_of(files) for pair in _named(members, place)])
 
 
-def claims_unseen(place: Place) -> bool:
+def owns_remote(place: Place) -> bool:
     """Whether a remote place holds only TFRecords, so that no format need look into each file."""
     if all(file.is_local for file in place.stored) or place.is_archive:
         return False
     files = _data_files(place)
-    sets = (list(members) for _, members in itertools.groupby(files, set_path))
     return bool(files) and all(
         _is_described(members)
         or (all(map(is_remote_tfrecord, members)) and (len(files) > 1 or _has_records(files[0])))
-        for members in sets
+        for members in sets_of(files)
     )
 
 
 def _is_described(files: list[File]) -> bool:
+    return written_as(files[0])[0] == "tfrecord" or _info(files) is not None
+
+
+def _info(files: list[File]) -> tfds.Info | None:
     try:
-        if sidecar := files[0].sibling(shards.set_name(files[0].name) + SIDECAR_SUFFIX):
-            return read_json(sidecar, "").get("format") == "tfrecord"
-        info = tfds.read_info(files[0])
-    except FormatError:
-        return False
-    return info is not None and all(file.name in info.shards for file in files)
+        return tfds.info_listing(files)
+    except FormatError:  # Reading reports what is wrong with it.
+        return None
 
 
 def _data_files(place: Place) -> list[File]:
@@ -89,7 +80,7 @@ def _is_lone_tfrecord(file: File) -> bool:
     if _has_telling_name(file) or (not head and (shards.parse(file.name) or _is_described([file]))):
         return True
     # Only its first header may be damaged.
-    is_unknown = not compression and not recognise(head)
+    is_unknown = not compression and not diagnose(head)
     return is_unknown and kernels.run.find_header(file.read(0, BLOCK_BYTES), 0) >= 0
 
 
@@ -97,7 +88,8 @@ def _tfrecords_among(files: list[File], place: Place) -> list[File]:
     """A damaged or empty shard is claimed with its set, so that it is never passed over."""
     families: dict[str, list[File]] = {}
     for file in files:
-        if not _EVERYDAY.search(without_suffix(file.name)):
+        is_possible = is_worth_a_look(file, place) or _has_telling_name(file)
+        if is_possible and not _EVERYDAY.search(without_suffix(file.name)):
             families.setdefault(re.sub(r"\d+", "0", without_suffix(file.name)), []).append(file)
     claimed = {
         file
@@ -114,14 +106,6 @@ def _tfrecords_among(files: list[File], place: Place) -> list[File]:
 
 def _named(files: list[File], place: Place) -> list[tuple[str | None, File]]:
     """The split of each file of one set."""
-    first = files[0]
-    try:
-        info = tfds.read_info(first)
-        if info and all(file.name in info.shards for file in files):
-            return [(info.shards[file.name].split, file) for file in files]
-        sidecar = first.sibling(shards.set_name(first.name) + SIDECAR_SUFFIX)
-        written = read_json(sidecar, "")["details"]["split"] if sidecar else None
-    except (FormatError, KeyError, TypeError):
-        written = None  # Reading reports what is wrong with the metadata.
-    spoken = next(filter(None, map(split_in, reversed(place.parts(first)))), None)
-    return [(written if isinstance(written, str) else spoken, file) for file in files]
+    if info := _info(files):
+        return [(info.shards[file.name].split, file) for file in files]
+    return with_splits(files, place)

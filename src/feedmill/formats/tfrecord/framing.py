@@ -13,7 +13,7 @@ import numpy as np
 
 from feedmill import kernels, limits
 from feedmill.errors import FeedmillError, FormatError, RowError
-from feedmill.formats.diagnosis import recognise
+from feedmill.formats.diagnosis import diagnose
 from feedmill.kernels import codes
 from feedmill.kernels.codes import FOOTER_SIZE, FRAME_SIZE, HEADER_SIZE, Array, Ints, offsets_of
 from feedmill.storage.bombs import check_held
@@ -186,10 +186,8 @@ def _room(rest: Array, available: int | None, file: File, record: int, offset: i
 
 
 def _not_tfrecord(head: Array, path: str, offset: int) -> FormatError | None:
-    words = None if offset else recognise(head[:512].tobytes())
-    return (
-        FormatError(f"this is not a TFRecord file. It is {words}.", path, 0, 0) if words else None
-    )
+    found = None if offset else diagnose(head[:512].tobytes())
+    return found and FormatError(f"this is not a TFRecord file. It is {found.words}.", path, 0, 0)
 
 
 def _bad_header(rest: Array, path: str, record: int, offset: int) -> FormatError:

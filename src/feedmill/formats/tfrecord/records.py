@@ -9,12 +9,14 @@ from typing import Self
 
 from feedmill import kernels, limits
 from feedmill.errors import FormatError, warn
+from feedmill.formats.discovery import discover
+from feedmill.formats.opening import sidecars_of
 from feedmill.formats.protocol import ReadRequest
-from feedmill.formats.reading import discover
+from feedmill.formats.shard_writing import output_set
 from feedmill.formats.split_names import choose_split
-from feedmill.formats.tfrecord.metadata import Group
-from feedmill.formats.tfrecord.reading import whole_groups
-from feedmill.formats.tfrecord.writing import check_compression, output_set
+from feedmill.formats.tfrecord.shard import RecordShard
+from feedmill.formats.tfrecord.source import shards_of
+from feedmill.formats.tfrecord.writing import check_compression
 from feedmill.kernels.codes import Bytes
 from feedmill.kernels.wire import masked
 from feedmill.storage.compression import chosen_compression
@@ -33,22 +35,24 @@ def read_records(
     `path` is anything that `open` takes. Damage raises FormatError after the records before it.
     """
     with using_options(storage_options):
-        place, _, splits = discover(path, "tfrecord")
-    request = ReadRequest(place, splits, choose_split(split, splits, place.path), {}, None, "raise")
-    return _payloads(whole_groups(request))
+        place, format, splits = discover(path, "tfrecord")
+    request = ReadRequest(format, place, splits, choose_split(split, splits, place.path))
+    return _payloads(shards_of(sidecars_of(request)))
 
 
-def _payloads(groups: list[Group]) -> Generator[bytes]:
-    for group in groups:
-        misfits = dict(group.misfits())
-        for shard in group.shards:
-            for block in shard.blocks():
-                sound = kernels.run.check_records(*block.records)[1]
+def _payloads(shards: list[RecordShard]) -> Generator[bytes]:
+    for shard in shards:
+        count = 0
+        for block in shard.blocks():
+            sound = kernels.run.check_records(*block.records)[1]
+            count += block.size
+            if shard.length is None or count <= shard.length:  # A surplus leads on to the error.
                 yield from block.records.part(slice(sound)).payloads()
-                if sound < block.size:
-                    block.checked()
-            if shard in misfits:
-                raise misfits[shard]
+            if sound < block.size:
+                block.checked()
+        shard.confirm(count)
+        if shard.sidecar and (mismatch := shard.sidecar.mismatch(shard.file)):
+            raise mismatch
 
 
 class RecordWriter:

@@ -1,4 +1,4 @@
-"""A collection's schema, from its sidecars, from TensorFlow Datasets' files, or from its data."""
+"""A split's schema, from its sidecars, from TensorFlow Datasets' files, or from its data."""
 
 import dataclasses
 import functools
@@ -7,57 +7,86 @@ from typing import NamedTuple
 
 from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, require_columns
 from feedmill.core.fitting import or_missing, widened
-from feedmill.errors import SchemaError
+from feedmill.errors import FormatError, SchemaError
+from feedmill.formats import sampling
+from feedmill.formats.finding import sets_of
 from feedmill.formats.protocol import ReadRequest
-from feedmill.formats.tfrecord.inference import survey_collection
-from feedmill.formats.tfrecord.metadata import Described, Group
+from feedmill.formats.shard import Shard
+from feedmill.formats.sidecar import Sidecar
+from feedmill.formats.tfrecord import tfds
 from feedmill.formats.tfrecord.shaping import wire_kind
-from feedmill.formats.tfrecord.shard import Shard
-from feedmill.formats.tfrecord.survey import inferred_field
+from feedmill.formats.tfrecord.shard import RecordShard
+from feedmill.formats.tfrecord.survey import Survey, inferred_field
 
 RECORD = "record"
 
 
-class Layout(NamedTuple):
-    schema: Schema
-    stored: (
-        Schema | None
-    )  # The same columns as the records hold them; None if they are no Examples.
-    record_size: int = 0
+class Schemas(NamedTuple):
+    shown: Schema
+    stored: Schema | None  # The same as the records hold them; None if they are no Examples.
     is_sample: bool = False  # Whether the records may hold keys that the schema should have.
 
 
-def layout_of(request: ReadRequest, groups: Sequence[Group]) -> Layout:
+class Declared(NamedTuple):
+    """What the metadata file at `path` says of a set of shards."""
+
+    path: str
+    schema: Schema
+    stored: Schema  # With the encodings that `write` chose by itself.
+
+
+def declared_by_set(shards: Sequence[Shard]) -> list[Declared | None]:
+    sidecars = {shard.file: shard.sidecar for shard in shards}
+    declared: list[Declared | None] = []
+    for files in sets_of(list(sidecars)):
+        if sidecar := sidecars[files[0]]:
+            declared.append(Declared(sidecar.path, sidecar.schema, _stored(sidecar)))
+        elif (info := tfds.info_listing(files)) and (schema := tfds.read_features(files[0])):
+            declared.append(Declared(info.path, schema, schema))
+        else:
+            declared.append(None)
+    return declared
+
+
+def _stored(sidecar: Sidecar) -> Schema:
+    try:
+        encodings = dict(sidecar.details.get("encodings", {}))
+        return {
+            name: dataclasses.replace(field, encoding=encodings.get(name, field.encoding))
+            for name, field in sidecar.schema.items()
+        }
+    except (TypeError, ValueError) as error:
+        message = f"the sidecar is damaged ({error}). Restore it, or delete it."
+        raise FormatError(message, sidecar.path) from None
+
+
+def schemas_of(request: ReadRequest, shards: Sequence[RecordShard]) -> Schemas:
     asked, columns = request.schema, request.columns
-    shards = [shard for group in groups for shard in group.shards]
+    by_set = declared_by_set(shards)
+    declared = list(filter(None, by_set))
     if columns and columns != (RECORD,) and all(name in asked for name in columns):
         fields = {name: asked[name] for name in columns}
-        layout = Layout(fields, fields)
-    elif all(group.described for group in groups):
-        layout = _combined([g.described for g in groups if g.described], asked, columns)
+        found = Schemas(fields, fields)
+    elif all(by_set):
+        found = _combined(declared, asked, columns)
     else:
-        layout = _inferred(request, groups, shards)
-    if layout.stored is None:
-        return layout
-    described = [group.described for group in groups if group.described]
-    schema, stored = dict(layout.schema), dict(layout.stored)
+        found = _inferred(request, declared, shards)
+    if found.stored is None:
+        return found
+    shown, stored = dict(found.shown), dict(found.stored)
     for name, field in asked.items():
-        schema[name], stored[name] = field, _as_stored(name, field, described)
-    require_columns(columns or (), schema)
-    counted = [shard for shard in shards if shard.count] if described else []
-    counted = [shard for shard in counted if shard.file.known_size is not None] or counted[:1]
-    size = sum(s.file.size for s in counted) // max(1, sum(s.count or 0 for s in counted))
-    return Layout(
-        {name: schema[name] for name in columns or schema},
-        {name: stored[name] for name in columns or schema},
-        layout.record_size or size,
-        layout.is_sample and columns is None,
+        shown[name], stored[name] = field, _as_stored(name, field, declared)
+    require_columns(columns or (), shown)
+    return Schemas(
+        {name: shown[name] for name in columns or shown},
+        {name: stored[name] for name in columns or shown},
+        found.is_sample and columns is None,
     )
 
 
-def _as_stored(name: str, field: Field, described: Sequence[Described]) -> Field:
+def _as_stored(name: str, field: Field, declared: Sequence[Declared]) -> Field:
     """A user's Field for the same numbers need not repeat that `write` stored them as bytes."""
-    own = next((d.stored[name] for d in described if name in d.stored), None)
+    own = next((d.stored[name] for d in declared if name in d.stored), None)
     if (
         own
         and own.encoding in ("raw", "tensor")
@@ -69,11 +98,11 @@ def _as_stored(name: str, field: Field, described: Sequence[Described]) -> Field
 
 
 def _combined(
-    described: Sequence[Described], asked: Schema, columns: Sequence[str] | None
-) -> Layout:
+    declared: Sequence[Declared], asked: Schema, columns: Sequence[str] | None
+) -> Schemas:
     schema, stored = {}, {}
-    for name in dict.fromkeys(name for part in described for name in part.schema):
-        having = [part for part in described if name in part.schema]
+    for name in dict.fromkeys(name for part in declared for name in part.schema):
+        having = [part for part in declared if name in part.schema]
         schema[name], stored[name] = having[0].schema[name], having[0].stored[name]
         if name in asked or (columns is not None and name not in columns):
             continue
@@ -84,11 +113,11 @@ def _combined(
                 f"{having[0].path} and its neighbours disagree about column {name!r}: {error}. "
                 "Open the sets one by one, and join them with feedmill.concat."
             ) from None
-        if len(having) < len(described):
+        if len(having) < len(declared):
             common = or_missing(common)
         if common != stored[name]:
             schema[name] = stored[name] = common
-    return Layout(schema, stored)
+    return Schemas(schema, stored)
 
 
 def _common(a: Field, b: Field) -> Field:
@@ -102,14 +131,19 @@ def _common(a: Field, b: Field) -> Field:
     return common
 
 
-def _inferred(request: ReadRequest, groups: Sequence[Group], shards: Sequence[Shard]) -> Layout:
-    other_files = [files for split, files in request.splits.items() if split != request.split]
-    survey, is_sample = survey_collection(shards, [list(map(Shard, fs)) for fs in other_files])
-    size = survey.bytes // max(1, survey.examples + survey.others)
+def _inferred(
+    request: ReadRequest, declared: Sequence[Declared], shards: Sequence[RecordShard]
+) -> Schemas:
+    others = [files for split, files in request.splits.items() if split != request.split]
+    other_shards = [list(map(RecordShard, files)) for files in others]
+    parts, is_sample = sampling.survey(shards, other_shards, RecordShard.survey)
+    survey = Survey()
+    for part in parts:
+        survey.merge(part)
     is_examples = survey.keys and survey.examples >= survey.others
     if not is_examples and not request.schema.keys() - {RECORD}:
-        return Layout({RECORD: Field(bytes)}, None, size)
-    known = _combined([g.described for g in groups if g.described], request.schema, request.columns)
+        return Schemas({RECORD: Field(bytes)}, None)
+    known = _combined(declared, request.schema, request.columns)
     schema: Schema = {}
     for name, seen in survey.columns().items():
         is_needed = name not in request.schema and name in (request.columns or [name])
@@ -121,4 +155,4 @@ def _inferred(request: ReadRequest, groups: Sequence[Group], shards: Sequence[Sh
     fuller = (
         {n: f for n, f in known.stored.items() if f.encoding or f.classes} if known.stored else {}
     )
-    return Layout(schema | {n: known.schema[n] for n in fuller}, schema | fuller, size, is_sample)
+    return Schemas(schema | {n: known.shown[n] for n in fuller}, schema | fuller, is_sample)

@@ -1,4 +1,4 @@
-"""One file of a TFRecord collection: its records in order, their number and their offsets."""
+"""One TFRecord file: its records in order, their number and their offsets."""
 
 import contextlib
 import functools
@@ -7,27 +7,30 @@ from collections.abc import Generator
 import numpy as np
 
 from feedmill.errors import FormatError
+from feedmill.formats.shard import Shard
 from feedmill.formats.tfrecord import framing
 from feedmill.formats.tfrecord.framing import ANYWHERE, Block, Grid, Records
-from feedmill.formats.tfrecord.recovery import Damage, intact_records, remembered_damage
-from feedmill.kernels.codes import Ints
+from feedmill.formats.tfrecord.recovery import Damage, examine, intact_records, remembered_damage
+from feedmill.formats.tfrecord.survey import Survey
+from feedmill.kernels.codes import FRAME_SIZE, Ints
 from feedmill.storage import cache
 from feedmill.storage.files import File
 from feedmill.storage.unpacked import has_unpacked_copy, seekable
 
 
-class Shard:
-    """`declared` is the number of records that the metadata file `declared_by` promises."""
+class RecordShard(Shard):
+    """It gives records. The Source decodes them, since one call serves those of many files."""
 
-    def __init__(self, file: File, declared: int | None = None, declared_by: str = "") -> None:
-        self.file = file
-        self.count = declared
-        self._declared_by = declared_by
-        self.damage: Damage | None = None
+    damage: Damage | None = None
+    _record_size = 0
 
     @functools.cached_property
     def compression(self) -> str | None:
         return framing.compression_of(self.file)
+
+    @property
+    def prefers_scan(self) -> bool:
+        return super().prefers_scan or self.compression is not None
 
     @functools.cached_property
     def content(self) -> File:
@@ -37,62 +40,48 @@ class Shard:
     def needs_unpacking(self) -> bool:
         return self.content is not self.file and not has_unpacked_copy(self.file)
 
-    def tolerate_damage(self) -> list[FormatError]:
-        """Check the whole file. From now on each damaged stretch counts as one record."""
-        damage = remembered_damage(self.file, self.compression)
-        problems, count = damage.problems, len(damage.bounds) - 1
-        if problems:
-            self.damage = damage
-        else:
-            problems = [error] if (error := self.miscount(count)) else []
-        self.count = count
-        return problems
-
-    def miscount(self, count: int) -> FormatError | None:
-        if self.count in (None, count):
-            return None
-        return FormatError(
-            f"the file has {count:,} records, but {self._declared_by or 'an earlier pass'} says "
-            f"{self.count:,}, so it was cut short, added to or replaced. Restore it, or open it "
-            'with on_error="skip" to take the records that are there.',
-            self.file.path,
-            count,
-        )
-
-    def _confirm(self, count: int) -> None:
-        if error := self.miscount(count):
-            raise error
-        self.count = count
+    def recover(self, afresh: bool) -> list[FormatError]:
+        """Each damaged stretch counts as one record."""
+        damage = (examine if afresh else remembered_damage)(self.file, self.compression)
+        self.length = len(damage.bounds) - 1
+        if damage.problems:
+            self.damage, self.bad_rows = damage, damage.bad
+        return damage.problems
 
     def blocks(self, start: int = 0, grid: Grid = ANYWHERE) -> Generator[Block]:
         """The records in order, from the block that holds record `start`."""
         # Seeking needs the index, and building that would fetch a remote file whole.
-        can_seek = start and self.file.is_local and self.file.is_seekable and not self.compression
-        offset, count = (int(self.bounds()[start]), start) if can_seek else (0, 0)
-        blocks = framing.read_blocks(self.file, self.compression, offset, count, grid)
+        offset, first = (
+            (int(self.bounds()[start]), start) if start and not self.prefers_scan else (0, 0)
+        )
+        blocks = framing.read_blocks(self.file, self.compression, offset, first, grid)
         with contextlib.closing(blocks):
-            for block in blocks:
-                count += block.size
-                # Surplus records lead on to the error, also in a scan that would stop early.
-                if count > start and (self.count is None or count <= self.count):
-                    yield block
-        self._confirm(count)
+            yield from (block for block in blocks if block.first + block.size > start)
 
     def sound_records(self) -> Generator[Records]:
-        """The checked records in order, less any damage that is tolerated."""
+        """The checked records in order, less any damage that is skipped."""
         if self.damage:
             yield from intact_records(self.content, self.damage)
             return
+        count = 0
         with contextlib.closing(self.blocks()) as blocks:
-            yield from map(Block.checked, blocks)
+            for block in blocks:
+                yield block.checked()
+                count += block.size
+        self.confirm(count)
+
+    def count(self) -> int:
+        return len(self.bounds()) - 1
+
+    def index_entry(self) -> cache.CacheEntry:
+        return cache.CacheEntry([self.file], "index", version=1)
 
     def bounds(self) -> Ints:
         """The offset of each record and of the end, from the cache or from a pass over the file."""
         if self.damage:
             return self.damage.bounds
-        entry = cache.CacheEntry([self.file], "index", version=1)
-        bounds = np.frombuffer(entry.get_or_compute(self._index), "<i8")
-        self._confirm(len(bounds) - 1)
+        bounds = np.frombuffer(self.index_entry().get_or_compute(self._index), "<i8")
+        self.confirm(len(bounds) - 1)
         return bounds
 
     def _index(self) -> bytearray:
@@ -102,3 +91,30 @@ class Shard:
             end = block.end()
         offsets += end.to_bytes(8, "little")
         return offsets
+
+    def survey(self, most_bytes: int | None) -> Survey:
+        """What the records hold: all of them, or about so many bytes."""
+
+        def compute() -> bytes:
+            survey = Survey()
+            with contextlib.closing(self.sound_records()) as blocks:
+                for records in blocks:
+                    survey.add(records)
+                    if most_bytes is not None and survey.bytes >= most_bytes:
+                        break
+            return survey.to_bytes()
+
+        kind = f"survey-{most_bytes or 'all'}{'-intact' * bool(self.damage)}"
+        entry = cache.CacheEntry([self.file], kind, version=2)
+        survey = Survey.from_bytes(bytes(entry.get_or_compute(compute)))
+        count = survey.examples + survey.others
+        if self.length is None and (most_bytes is None or survey.bytes < most_bytes):
+            self.length = count  # It saw them all, so `len` needs no pass.
+        self._record_size = count and survey.bytes // count + FRAME_SIZE
+        return survey
+
+    def row_size(self) -> int:
+        if not (self._record_size or self.length):
+            with contextlib.suppress(FormatError), contextlib.closing(self.blocks()) as blocks:
+                return next((block.end() // block.size for block in blocks), 0)
+        return self._record_size or super().row_size()

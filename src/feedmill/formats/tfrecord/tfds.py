@@ -3,15 +3,17 @@
 Nested keys are joined with "/", tensors are flattened, and a sequence's steps lie end to end.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from feedmill import limits
 from feedmill.core.field import Field, Schema, Shape
 from feedmill.errors import FormatError, warn
+from feedmill.formats.finding import sets_of
+from feedmill.formats.shard import Shard
 from feedmill.formats.sidecar import read_json
 from feedmill.storage.files import File
-from feedmill.storage.shards import Shard
+from feedmill.storage.shards import ShardName
 
 INFO = "dataset_info.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
@@ -30,7 +32,21 @@ class Info(NamedTuple):
     shards: dict[str, Listed]  # By file name.
 
 
-def read_info(near: File) -> Info | None:
+def info_listing(files: Sequence[File]) -> Info | None:
+    """The dataset_info.json beside a set of shards, if it lists them all."""
+    info = _read_info(files[0])
+    return info if info and all(file.name in info.shards for file in files) else None
+
+
+def promise_lengths(shards: Sequence[Shard]) -> None:
+    by_file = {shard.file: shard for shard in shards}
+    for files in sets_of(list(by_file)):
+        if info := info_listing(files):
+            for file in files:
+                by_file[file].promise(info.shards[file.name].records, info.path)
+
+
+def _read_info(near: File) -> Info | None:
     file = near.sibling(INFO)
     if file is None:
         return None
@@ -48,7 +64,7 @@ def _shards(content: dict[str, Any]) -> Iterator[tuple[str, Listed]]:
     for split in content["splits"]:
         lengths = split.get("shardLengths", [])
         for number, length in enumerate(lengths):
-            x_of_y = Shard("", number, len(lengths), "").name[1:]
+            x_of_y = ShardName("", number, len(lengths), "").name[1:]
             words = {
                 "DATASET": content["name"],
                 "SPLIT": split["name"],

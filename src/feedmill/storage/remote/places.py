@@ -134,7 +134,7 @@ def _unlisted_names(folder: Folder, name: str) -> list[str]:
         if spec := _SPEC.fullmatch(name):
             stem, total = spec[1], int(spec[2])
             for suffix in [spec[3]] if spec[3] else ["", ".tfrecord", ".tfrecord.gz"]:
-                names = [shards.Shard(stem, n, total, suffix).name for n in range(total)]
+                names = [shards.ShardName(stem, n, total, suffix).name for n in range(total)]
                 if names and folder.file(names[0]):
                     return names
         elif (sidecar := folder.file(name + SIDECAR_SUFFIX)) is not None:

@@ -7,7 +7,6 @@ import numpy as np
 from feedmill import kernels
 from feedmill.formats.cursor import Cursor, EndOfBytesError
 from feedmill.kernels.wire import masked
-from feedmill.tools.preview import short_text
 
 _FIELDS_OF_A_MAP, _FIELDS_OF_A_LIST = 24, 4
 _VARINT, _DELIMITED = 0, 2
@@ -48,12 +47,12 @@ def _checksum(cursor: Cursor, data: bytes, name: str) -> bool:
     return is_right
 
 
-def tfrecord(cursor: Cursor) -> None:
+def annotate(cursor: Cursor) -> None:
     length = int.from_bytes(stored := cursor.take(8), "little")
     cursor.annotate(f"record 0: its length is {length:,} bytes, as a little-endian 64-bit number")
     if not _checksum(cursor, stored, "length"):
         return
-    inside = Cursor(cursor.data, cursor.file)
+    inside = Cursor(cursor.data, cursor.file, cursor.show)
     inside.take(cursor.offset)
     inside.annotate("the framing")
     payload = cursor.take(length)
@@ -114,15 +113,17 @@ def _size_of(cursor: Cursor, wire_type: int) -> int:
 def _value(cursor: Cursor, kind: str, size: int) -> str:
     data = cursor.take(size)
     if kind == "text":
-        return short_text(data.decode(errors="replace"))
+        return cursor.show(data.decode(errors="replace"))
     if kind == "bytes":
-        return short_text(data)
+        return cursor.show(data)
     if kind == "integers":
-        values = np.fromiter(_varints(Cursor(data, cursor.file)), np.uint64).view(np.int64)
-        return f"varints, seven bits to a byte, low bits first: {short_text(values)}"
+        values = np.fromiter(_varints(Cursor(data, cursor.file, cursor.show)), np.uint64).view(
+            np.int64
+        )
+        return f"varints, seven bits to a byte, low bits first: {cursor.show(values)}"
     if size % 4:
         raise _NotAnExampleError
-    return f"little-endian 32-bit floats: {short_text(np.frombuffer(data, '<f4'))}"
+    return f"little-endian 32-bit floats: {cursor.show(np.frombuffer(data, '<f4'))}"
 
 
 def _varints(cursor: Cursor) -> Iterator[int]:

@@ -1,0 +1,67 @@
+"""Sources side by side."""
+
+import contextlib
+import functools
+from collections.abc import Generator, Sequence
+
+from feedmill.core.columns import Batch
+from feedmill.core.in_memory import sampled_rows
+from feedmill.core.source import Chunk, Source, part_of
+from feedmill.kernels.codes import Ints
+
+
+class ZippedSource(Source):
+    """The columns of several sources, whose rows belong together by their numbers.
+
+    Where one is shorter, the others' last rows are left out.
+    """
+
+    def __init__(self, parts: Sequence[Source]) -> None:
+        self.parts = parts
+        self.schema = {name: field for part in parts for name, field in part.schema.items()}
+        self.prefers_scan = any(part.prefers_scan for part in parts)
+
+    def __len__(self) -> int:
+        return min(map(len, self.parts))
+
+    def _parts_with(self, columns: Sequence[str]) -> list[tuple[Source, list[str]]]:
+        wanted = set(columns)
+        pairs = ((part, [name for name in part.schema if name in wanted]) for part in self.parts)
+        return [(part, own) for part, own in pairs if own]
+
+    def take(self, indices: Ints, columns: Sequence[str]) -> Batch:
+        return _merged(
+            [part.take(indices, own) for part, own in self._parts_with(columns)], columns
+        )
+
+    def scan(self, start: int, columns: Sequence[str]) -> Generator[Chunk]:
+        parts, end = self._parts_with(columns), len(self)
+        if not any(part.prefers_scan for part, _ in parts):
+            yield from super().scan(start, columns)
+            return
+        with contextlib.ExitStack() as stack:
+            scans = [stack.enter_context(contextlib.closing(p.scan(start, c))) for p, c in parts]
+            chunks = [Chunk(0, lambda start, stop: {})] * len(scans)
+            while start < end:
+                chunks = [c if c.rows else next(s) for c, s in zip(chunks, scans, strict=True)]
+                rows = min(end - start, *(chunk.rows for chunk in chunks))
+                yield Chunk(rows, functools.partial(_read, chunks, columns))
+                chunks = [part_of(chunk, rows, chunk.rows) for chunk in chunks]
+                start += rows
+            for scan in scans:
+                next(scan, None)  # A file is checked at its end.
+
+    def fingerprint(self) -> bytes:
+        return sampled_rows(self)
+
+    def origin(self, row: int) -> tuple[str | None, int | None]:
+        return self.parts[0].origin(row)
+
+
+def _merged(batches: Sequence[Batch], columns: Sequence[str]) -> Batch:
+    merged = {name: column for batch in batches for name, column in batch.items()}
+    return {name: merged[name] for name in columns}
+
+
+def _read(chunks: Sequence[Chunk], columns: Sequence[str], start: int, stop: int) -> Batch:
+    return _merged([chunk.read(start, stop) for chunk in chunks], columns)

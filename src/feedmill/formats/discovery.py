@@ -1,0 +1,145 @@
+"""From a path to its format and its files, and which format is meant where there are several."""
+
+import contextlib
+from collections.abc import Collection
+from typing import NamedTuple
+
+from feedmill.core.field import listed
+from feedmill.errors import FormatError, remedied_by, warn
+from feedmill.formats.diagnosis import Content, content_kind, describe
+from feedmill.formats.finding import find_splits
+from feedmill.formats.protocol import Format, Splits
+from feedmill.formats.registry import FORMAT_NAMES, all_formats, format_named
+from feedmill.storage.compression import peek
+from feedmill.storage.files import File
+from feedmill.storage.places import SIDECAR_SUFFIX, Paths, Place, locate
+
+_STRAY_FILES = 10  # So many pictures or tables may lie beside other data without being meant.
+_STRAY_SHARE = 0.1  # And so large a share of its bytes,
+_SUBSTANTIAL_BYTES = 256 << 10  # where it has at least these.
+
+
+class Found(NamedTuple):
+    place: Place
+    format: Format
+    splits: Splits
+
+    @property
+    def files(self) -> list[File]:
+        return [file for files in self.splits.values() for file in files]
+
+    def passed_over(self, used: Collection[str] = ()) -> list[File]:
+        """The files of a folder, pattern or archive that play no part, besides those `used`."""
+        taken = {file.path for file in self.files}
+        if self.place.kind == "file" and self.place.stored[0].path in taken:
+            return []
+        taken.update(used, (file.path for file in self.format.companions(self.place)))
+        others = (file for file in self.place.files if file.path not in taken)
+        return [file for file in others if not file.name.endswith(SIDECAR_SUFFIX)]
+
+
+def discover(path: Paths, format: str | None = None, encoding: str | None = None) -> Found:
+    """The format of the data at `path`, told by content, and its files by split.
+
+    `encoding` is that of the names in an archive.
+    """
+    formats = all_formats() if format is None else (format_named(format),)
+    place, is_asked_for = locate(path, encoding), format is not None
+    if not all(file.is_local for file in place.stored):
+        formats = tuple(one for one in formats if one.owns_remote(place)) or formats
+    claims = []
+    for one in formats:
+        if splits := find_splits(one, place):
+            claims.append(Found(place, one, splits))
+            # Only a tree can hold several formats, and asking on may unpack an archive.
+            if place.kind == "file":
+                break
+    if claims and is_asked_for:
+        return claims[0]
+    if claims:
+        return _unless_stray(_likeliest(claims))
+    if is_asked_for and not place.is_tree:
+        return Found(place, formats[0], {None: list(place.files)})  # Its reader says what is wrong.
+    raise _nothing_found(place, format)
+
+
+def _likeliest(claims: list[Found]) -> Found:
+    if len(claims) == 1:
+        return claims[0]
+    serving = {file.path for claim in claims for file in claim.format.companions(claim.place)}
+    claims = [c for c in claims if not serving.issuperset(f.path for f in c.files)] or claims
+    several = (
+        f"{claims[0].place.path} holds data in several formats, "
+        f"{listed(claim.format.name for claim in claims)}"
+    )
+    for rivals in (claims, [claim for claim in claims if not claim.format.gives_way]):
+        for claim in rivals:
+            if all(other is claim or _prevails(claim, other) for other in rivals):
+                is_outnumbered = any(len(other.files) > len(claim.files) for other in claims)
+                if rivals is not claims or (is_outnumbered and claim.format.may_be_stray):
+                    warn(f"{several}; {claim.format.name} is read. Say which with format=.")
+                return claim
+    raise ValueError(f"{several}; choose one with format= (--format), or name the files")
+
+
+def _prevails(claim: Found, other: Found) -> bool:
+    """Whether the other's files only lie beside the claim's."""
+    count, other_count = len(claim.files), len(other.files)
+    if not (claim.format.may_be_stray and other.format.may_be_stray):
+        return other.format.may_be_stray and other_count <= _STRAY_FILES
+    if max(count, other_count) <= _STRAY_FILES:
+        size, other_size = _size(claim.files), _size(other.files)
+        larger, smaller = max(size, other_size), min(size, other_size)
+        if larger >= _SUBSTANTIAL_BYTES and smaller < _STRAY_SHARE * larger:
+            return size > other_size
+    return count > other_count or (count == other_count and _is_one_picture(other))
+
+
+def _size(files: list[File]) -> int:
+    size = 0
+    for file in files:
+        with contextlib.suppress(FileNotFoundError):  # A broken link fails when it is read.
+            size += file.size
+    return size
+
+
+def _is_one_picture(claim: Found) -> bool:
+    return len(claim.files) == 1 and content_kind(peek(claim.files[0])[1]) is Content.IMAGE
+
+
+def _unless_stray(claim: Found) -> Found:
+    """A few pictures or tables are not the data if a larger file that we cannot read is."""
+    if not (claim.format.may_be_stray and claim.place.is_tree) or len(claim.files) > _STRAY_FILES:
+        return claim
+    largest = max(claim.passed_over(), key=lambda file: _size([file]), default=None)
+    if largest is None or _size([largest]) <= _size(claim.files):
+        return claim
+    head = peek(largest)[1]
+    kind = content_kind(head)
+    beside = (
+        f"most of the bytes in {claim.place.path} are in {largest.path}, which is not read. "
+        f"{describe(head)} If the {claim.format.name} data beside it is meant, such as "
+        f"{claim.files[0].name}, pass format={claim.format.name!r}."
+    )
+    if kind not in (Content.TEXT, Content.WEB_PAGE) and _is_one_picture(claim):
+        raise remedied_by(FormatError(beside), "format")
+    if kind in (Content.OTHER_DATA, Content.PICKLE):
+        warn(beside)
+    return claim
+
+
+def _nothing_found(place: Place, format: str | None) -> FormatError:
+    files = [file for file in place.files if not file.name.endswith(SIDECAR_SUFFIX)]
+    if not files:
+        unfinished = ", only the sidecar of a set that is unfinished or gone" * bool(place.files)
+        return FormatError(f"there are no data files here{unfinished}.", place.path)
+    first = "" if files[0].path == place.path else f" The first file is {files[0].path}."
+    kind = f"{format} data" if format else f"in a known format ({', '.join(FORMAT_NAMES)})"
+    head = peek(files[0])[1]
+    is_nested = first and content_kind(head) is Content.ARCHIVE
+    remedy = " An archive is read only if it is named by itself." * bool(is_nested)
+    return FormatError(
+        f"this is not {kind}.{first} {describe(head)}{remedy}",
+        place.path,
+        *((0, 0) if not first else ()),
+    )
