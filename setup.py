@@ -13,7 +13,7 @@ def extension(name, sources, **options):
     return Extension(
         f"feedmill.kernels.{name}",
         sources=sorted(sources),
-        depends=sorted(glob(f"{C}/*.h")),
+        depends=sorted(glob(f"{C}/**/*.h", recursive=True)),
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         extra_compile_args=(
             ["/std:c11"] if sys.platform == "win32" else ["-std=c11", "-O3", "-fvisibility=hidden"]

@@ -53,12 +53,12 @@ class Jpeg:
     """The crop follows from the file's checksum, so that each change tries another."""
 
     def seeds(self):
-        pixels = _NOISE[:35, :50] // 16
+        pixels = _NOISE[:35, :50] // 2
         kinds = [{"subsampling": number} for number in range(3)]
         kinds += [{"progressive": True}, {"restart_marker_blocks": 2}, {"optimize": True}]
         kinds += [{"exif": b"Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0"}]
         kinds += [{"xmp": b'tiff:Orientation="6"'}, {"mode": "L"}, {"mode": "CMYK"}]
-        return [encoded(pixels, format="jpeg", **kind) for kind in kinds]
+        return [encoded(pixels, format="jpeg", quality=93, **kind) for kind in kinds]
 
     def check(self, data):
         assert kernels.jpeg_decoder() == "libjpeg-turbo", "the sanitized decoder did not load"

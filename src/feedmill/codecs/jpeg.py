@@ -101,8 +101,9 @@ def _by_pillow(blob: bytes, divisor: int, out: Array) -> Array:
     from PIL.JpegImagePlugin import JpegImageFile
 
     image = JpegImageFile(io.BytesIO(blob))
-    if divisor > 1:
-        image.draft(None, (image.width // divisor, image.height // divisor))
+    if divisor > 1 or out.shape[2] == 1:
+        mode = "L" if out.shape[2] == 1 else None
+        image.draft(mode, (image.width // divisor, image.height // divisor))
     if (image.height, image.width) != out.shape[:2]:
         raise ValueError("it has two headers")
     out[...] = pixels_of(image, out.shape[2])

@@ -13,7 +13,7 @@ from feedmill.errors import FormatError, RowError, warn
 from feedmill.formats.images.source import contents, spread
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage import cache
-from feedmill.storage.files import File, UnskippableError
+from feedmill.storage.files import File, UnskippableError, sizes_of
 from feedmill.storage.progress import progress
 
 T = TypeVar("T")
@@ -70,6 +70,9 @@ def present(files: Sequence[File]) -> list[File]:
         except FileNotFoundError:
             return False
 
+    with contextlib.suppress(FileNotFoundError):
+        sizes_of(files)
+        return list(files)
     return list(filter(exists, files))
 
 

@@ -1,11 +1,8 @@
 /* Decoding only those rows and columns of a JPEG that the resampler needs, with libjpeg-turbo. */
-#include "../resample.h"
+#include "huffman.h"
 
 #include <setjmp.h>
-#include <stdio.h>
 #include <stdlib.h>
-
-#include <jpeglib.h>
 
 #if !defined(LIBJPEG_TURBO_VERSION_NUMBER) || LIBJPEG_TURBO_VERSION_NUMBER < 2001000
 #error "Cropped decoding needs libjpeg-turbo 2.1 or later; simplejpeg or Pillow decodes without it."
@@ -26,6 +23,7 @@ typedef struct {
     struct jpeg_decompress_struct jpeg;
     fm_resampler resampler;
     fm_bytes pixels;
+    fm_huffman *huffman;
 } decoder;
 
 static void give_up(j_common_ptr jpeg) { longjmp(((decoder *)jpeg->err)->escape, 1); }
@@ -54,7 +52,7 @@ static void read_lines(j_decompress_ptr jpeg, size_t count, fm_lines to) {
         if (!got) give_up((j_common_ptr)jpeg);
         done += got;
     }
-    if (jpeg->output_scanline == jpeg->output_height) jpeg_finish_decompress(jpeg);
+    if (jpeg->output_scanline == jpeg->output_height && !jpeg->client_data) jpeg_finish_decompress(jpeg);
 }
 
 static bool decode(decoder *d, fm_bytes file, const int64_t frame[3], const int64_t scaled[2]) {
@@ -63,7 +61,6 @@ static bool decode(decoder *d, fm_bytes file, const int64_t frame[3], const int6
     jpeg_mem_src(jpeg, file.data, (unsigned long)file.size);
     jpeg_read_header(jpeg, TRUE);
     if (jpeg->image_height != frame[0] || jpeg->image_width != frame[1] ||
-        (size_t)jpeg->num_components > r->channels ||
         !has_end_marker(jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer))
         return false;
     jpeg->out_color_space = r->channels == 1 ? JCS_GRAYSCALE : JCS_EXT_RGB;
@@ -78,6 +75,7 @@ static bool decode(decoder *d, fm_bytes file, const int64_t frame[3], const int6
     /* The blocks of an unfinished progressive file are smoothed with neighbours farther away. */
     if (jpeg->progressive_mode) left = 0, width = jpeg->output_width;
     jpeg_crop_scanline(jpeg, &left, &width);
+    fm_take_over_huffman(&d->huffman, jpeg, left, width);
     if (r->rows.from) jpeg_skip_scanlines(jpeg, (JDIMENSION)r->rows.from);
 
     if (r->rows.is_copy && r->columns.is_copy && width == r->columns.count) {
@@ -95,6 +93,7 @@ static bool decode(decoder *d, fm_bytes file, const int64_t frame[3], const int6
 /* Each file gets a new decompressor: an old one would lend its tables to a file that lacks them. */
 static bool try_to_decode(decoder *d, fm_bytes file, const int64_t frame[3], const int64_t scaled[2]) {
     volatile bool is_done = false;
+    d->jpeg.client_data = NULL; /* Until huffman.c takes over. */
     d->jpeg.err = jpeg_std_error(&d->errors);
     d->errors.error_exit = give_up, d->errors.emit_message = on_message;
     if (!setjmp(d->escape)) {
@@ -111,7 +110,7 @@ fm_status fm_decode_jpegs(fm_list files, fm_ints frames, size_t channels, fm_byt
         axes.size != 2 * files.count * sizeof(fm_axis))
         return FM_OUT_OF_BOUNDS;
     for (size_t i = 0; i < frames.count; i++)
-        if (frames.at[i] < 1 || frames.at[i] > (i % 3 == 2 ? 8 : UINT16_MAX)) return FM_OUT_OF_BOUNDS;
+        if (frames.at[i] < 1 || (i % 3 == 2 ? 8 % frames.at[i] : frames.at[i] > UINT16_MAX)) return FM_OUT_OF_BOUNDS;
     decoder d = {0};
     fm_status status = FM_OK;
     for (size_t i = 0; i < files.count && status == FM_OK; i++) {
@@ -123,6 +122,7 @@ fm_status fm_decode_jpegs(fm_list files, fm_ints frames, size_t channels, fm_byt
                        try_to_decode(&d, files.at[i], frame, scaled);
     }
     fm_free_resampler(&d.resampler);
+    fm_free_huffman(d.huffman);
     free(d.pixels.data);
     return status;
 }
