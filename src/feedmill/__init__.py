@@ -10,6 +10,7 @@ from feedmill.catalog.mnist import load_mnist
 from feedmill.core.concat import concat
 from feedmill.core.dataset import Dataset, from_arrays
 from feedmill.core.field import Field
+from feedmill.core.indexable import from_indexable
 from feedmill.core.ragged import Ragged
 from feedmill.errors import DownloadError, FeedmillError, FormatError, SchemaError
 from feedmill.formats.idx import read_idx, write_idx
@@ -37,6 +38,7 @@ __all__ = [
     "decode_example",
     "encode_example",
     "from_arrays",
+    "from_indexable",
     "kernels",
     "load",
     "load_mnist",

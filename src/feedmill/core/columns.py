@@ -74,6 +74,15 @@ def holds_arrays(column: Column) -> bool:
     return is_objects and isinstance(next(np.asarray(column).flat, None), np.ndarray)
 
 
+def as_ragged(column: Column) -> Ragged:
+    """An array as rows that happen to have one length. A scalar is a row of one."""
+    if isinstance(column, Ragged):
+        return column
+    length = column.shape[1] if column.ndim > 1 else 1
+    values = column.reshape(len(column) * length, *column.shape[2:])
+    return ragged(values, np.arange(len(column) + 1, dtype=np.int64) * length)
+
+
 def on_values(column: Column, change: Callable[[Array], Array]) -> Column:
     """Apply a function to the array at the bottom of a column, keeping any ragged rows."""
     if isinstance(column, Ragged):

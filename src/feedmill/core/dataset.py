@@ -17,6 +17,7 @@ from feedmill.core.fitting import field_of, schema_of
 from feedmill.core.holdout import held_out_mask
 from feedmill.core.in_memory import ArraySource
 from feedmill.core.maps import PROBE_ROWS, BatchMap, RowMap, WrongRowCountError, first_batch
+from feedmill.core.packing import PackedSource
 from feedmill.core.plan import Plan, auto_batch_size
 from feedmill.core.rows import rows_of
 from feedmill.core.selection import SelectedSource
@@ -27,7 +28,7 @@ from feedmill.core.steps import (
     RenameColumns,
     Transform,
 )
-from feedmill.core.values import checked_indices, checked_row, is_one_row
+from feedmill.core.values import checked_count, checked_indices, checked_row, is_one_row
 from feedmill.errors import warn
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Dataset:
     """Rows of named columns, read when they are asked for.
 
     A Dataset is immutable, picklable, and safe across threads and forks. Get one from `open`,
-    `load`, `from_arrays` or `concat`; the constructor is private.
+    `load`, `from_arrays`, `from_indexable` or `concat`; the constructor is private.
 
     >>> ds = from_arrays(x=[10, 20, 30])
     >>> len(ds), int(ds[1]["x"]), ds[[2, 0]]["x"].tolist(), ds["x"].tolist()
@@ -226,6 +227,27 @@ class Dataset:
         if not callable(fn):
             raise TypeError(f"map_rows takes a function of a row, not {fn!r:.60}")
         return with_step(self, RowMap(fn, int(bool(random)), checked_schema(schema) or None))
+
+    def pack(
+        self, column: str | Iterable[str], length: int, *, cut: bool = True, value: Any = 0
+    ) -> "Dataset":
+        """Rows of exactly `length` values, with their `position_ids` and `segment_ids`.
+
+        With `cut`, rows are laid end to end and cut. Without it they stay whole and are fitted
+        tightly. `value` fills what is left. `column` may be several names whose rows are equally
+        long, and `value` then a dict. The rows' lengths are read now, and nothing is copied.
+
+        >>> from_arrays(ids=[[1, 2], [3, 4, 5]]).pack("ids", 3)["ids"].tolist()
+        [[1, 2, 3], [4, 5, 0]]
+        """
+        length = checked_count("length", length, 1, 2**31 - 1)
+        chosen = self.select_columns(column)
+        if is_random(chosen):
+            warn(
+                "the random maps before pack() will draw the same in every epoch. Pack first, and "
+                "then map."
+            )
+        return Dataset(PackedSource(chosen._plan, chosen.schema, length, bool(cut), value))
 
     def show(
         self, count: int = 64, *, column: str | None = None, label: str | None = None

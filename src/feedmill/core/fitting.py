@@ -122,7 +122,8 @@ def _brief(field: Field) -> str:
 def missing_rows(field: Field, count: int) -> Column:
     """A column of rows that hold nothing. For a Field of fixed shape, `count` must be 0."""
     offsets = np.zeros(count + 1, np.int64)
-    if has_image_sides(field) and not count and not _is_image_list(field):
+    is_arrays = has_image_sides(field) or (None in field.shape and field.shape[0] is not None)
+    if is_arrays and not count and not _is_image_list(field):
         return np.empty(0, object)
     if field.shape[:1] == (None,):
         return ragged(missing_rows(_item_field(field), 0), offsets)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from feedmill.core import columns as ops
-from feedmill.core.columns import Batch
+from feedmill.core.columns import Batch, Column
 from feedmill.core.field import Schema
 from feedmill.core.fitting import schema_of
 from feedmill.core.ragged import Ragged
@@ -28,6 +28,11 @@ class ArraySource(Source):
 
     def take(self, indices: Ints, columns: Sequence[str]) -> Batch:
         return {name: ops.take(self._batch[name], indices) for name in columns}
+
+    def column(self, name: str) -> Column:
+        """A whole column, which is not a copy and must not be changed."""
+        column: Column = self._batch[name]
+        return column
 
     def fingerprint(self) -> bytes:
         return sampled_rows(self)

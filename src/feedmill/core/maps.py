@@ -13,6 +13,7 @@ from feedmill.core.columns import (
     Batch,
     Column,
     as_batch,
+    as_ragged,
     holds_arrays,
     on_values,
     row_count,
@@ -22,7 +23,7 @@ from feedmill.core.fitting import fit_batch
 from feedmill.core.plan import Plan, auto_batch_size
 from feedmill.core.ragged import Ragged, ragged
 from feedmill.core.reseeding import reseeded
-from feedmill.core.rows import as_numpy, lists_of, rows_of
+from feedmill.core.rows import as_numpy, column_for, lists_of, rows_of
 from feedmill.core.source import Source
 from feedmill.core.steps import Draw, Transform
 from feedmill.errors import RowError, SchemaError, mark_row, warn
@@ -57,7 +58,7 @@ class _ColumnKind(NamedTuple):
     def impose(self, column: Column) -> Column:
         """The same values as a column of this kind, where they allow it."""
         if self.ragged_axes:
-            rows = column if isinstance(column, Ragged) else _as_ragged(column)
+            rows = as_ragged(column)
             inner = self._replace(ragged_axes=self.ragged_axes - 1)
             return ragged(inner.impose(rows.values), rows.offsets)
         if isinstance(column, Ragged):
@@ -70,12 +71,6 @@ class _ColumnKind(NamedTuple):
             floats = column.astype(self.empty.dtype)
             return floats if (floats.astype(column.dtype) == column).all() else column
         return column
-
-
-def _as_ragged(column: Array) -> Ragged:
-    length = column.shape[1] if column.ndim > 1 else 1
-    values = column.reshape(len(column) * length, *column.shape[2:])
-    return ragged(values, np.arange(len(column) + 1, dtype=np.int64) * length)
 
 
 @dataclasses.dataclass
@@ -110,6 +105,9 @@ class BatchMap(Transform):
     def apply(self, batch: Batch, draw: Draw) -> Batch:
         count = len(draw.rows)
         result = self._run(batch, draw)
+        if self.schema is not None:
+            known = self.schema.keys() & result.keys()
+            result = {**result, **{n: column_for(result[n], self.schema[n]) for n in known}}
         batch = as_batch(result)
         if row_count(batch) != count:
             raise WrongRowCountError(

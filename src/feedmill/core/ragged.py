@@ -68,7 +68,7 @@ class Ragged:
         offsets = offsets_of(lengths)
         if _is_plain(self.values):
             values = np.empty((offsets[-1], *self.values.shape[1:]), self.values.dtype)
-            _copy_runs(self.values, starts, lengths, values, offsets[:-1])
+            copy_runs(self.values, starts, lengths, values, offsets[:-1])
             return ragged(values, offsets)
         picks = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
         return ragged(self.values[picks], offsets)
@@ -101,7 +101,7 @@ class Ragged:
             )
         out = _filled((len(self), length, *values.shape[1:]), value, values)
         if _is_plain(values):
-            _copy_runs(values, self.offsets[:-1], lengths, out, np.arange(len(self)) * length)
+            copy_runs(values, self.offsets[:-1], lengths, out, np.arange(len(self)) * length)
         else:
             out[np.arange(length) < lengths[:, None]] = values
         return out
@@ -128,7 +128,8 @@ def _is_plain(values: Any) -> TypeGuard[Array]:
     return isinstance(values, np.ndarray) and values.dtype != object and values.size > 0
 
 
-def _copy_runs(values: Any, starts: Ints, lengths: Ints, out: Array, targets: Ints) -> None:
+def copy_runs(values: Any, starts: Ints, lengths: Ints, out: Array, targets: Ints) -> None:
+    """Copy runs along the first axis of an array of numbers, which is not empty, into `out`."""
     size = values.nbytes // len(values)
     source = np.ascontiguousarray(values)
     kernels.run.copy_ranges(source, starts * size, lengths * size, out, targets * size)

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from feedmill.casting import objects
 from feedmill.core.columns import Batch
-from feedmill.core.field import listed
+from feedmill.core.field import Field, listed
+from feedmill.core.ragged import Ragged
 from feedmill.errors import RowError
 
 _PLAIN = {int, float, bool, str, bytes, type(None), np.ndarray}
@@ -32,6 +34,17 @@ def lists_of(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
     return {name: [row[name] for row in rows] for name in names}
 
 
+def column_for(values: Any, field: Field) -> Any:
+    """A list of arrays in the layout that its Field asks for, whether or not their shapes agree."""
+    if not isinstance(values, list | tuple) or not values or None not in field.shape:
+        return values
+    if not all(isinstance(v, np.ndarray) and v.ndim == len(field.shape) > 1 for v in values):
+        return values
+    if None in field.shape[1:] or any(v.shape[1:] != field.shape[1:] for v in values):
+        return objects([v.copy() for v in values])
+    return Ragged.from_rows(values)
+
+
 def as_numpy(values: Sequence[Any], channels: int | None = None) -> Sequence[Any]:
     """The values, with Pillow images and tensors as arrays.
 
@@ -49,7 +62,7 @@ def as_numpy(values: Sequence[Any], channels: int | None = None) -> Sequence[Any
         mode = "RGB"
     else:
         mode = None  # A palette image gives its indices, which in a mask are the classes.
-    return [np.asarray(_converted(value, mode)) if value is not None else None for value in values]
+    return [np.array(_converted(value, mode)) if value is not None else None for value in values]
 
 
 def _converted(image: Any, mode: str | None) -> Any:
