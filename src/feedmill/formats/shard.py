@@ -84,6 +84,9 @@ class Shard:
             .get(lambda: self._whole(schema))
         ):
             return take_batch(whole, rows)
+        return self.take_by_scanning(rows, schema)
+
+    def take_by_scanning(self, rows: Ints, schema: Schema) -> Batch:
         wanted, places = np.unique(rows, return_inverse=True)
         batches, first = [], int(wanted[0])
         with contextlib.closing(self.scan(first, schema)) as chunks:

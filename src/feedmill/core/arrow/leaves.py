@@ -10,8 +10,8 @@ from pyarrow import types
 
 from feedmill import limits
 from feedmill.core.arrow import huggingface
-from feedmill.core.field import Shape, require_columns
-from feedmill.errors import SchemaError
+from feedmill.core.field import Shape
+from feedmill.errors import SchemaError, remedied_by
 
 
 class Leaf(NamedTuple):
@@ -30,13 +30,12 @@ class Leaf(NamedTuple):
 
 
 def leaves_of(schema: pa.Schema, columns: Iterable[str] | None = None) -> dict[str, Leaf]:
-    """The leaves with these names, or all, in the schema's order. Refuses what no column holds."""
+    """The leaves that have these names, or all, in order. Refuses what no column can hold."""
     every = all_leaves(schema)
     if columns is None:
         chosen = [leaf for leaf in every if not leaf.is_on_request]
     else:
-        wanted = dict.fromkeys(columns)
-        require_columns(wanted, (leaf.name for leaf in every))
+        wanted = set(columns)
         chosen = [leaf for leaf in every if leaf.name in wanted]
     counts = collections.Counter(leaf.name for leaf in chosen)
     for leaf in chosen:
@@ -60,7 +59,8 @@ def all_leaves(schema: pa.Schema) -> list[Leaf]:
 
 
 def _refusal(leaf: Leaf, cause: str) -> SchemaError:
-    return SchemaError(f"column {leaf.name!r} {cause}. Leave it out with columns=.")
+    message = f"column {leaf.name!r} {cause}. Leave it out with columns=."
+    return remedied_by(SchemaError(message), "columns")
 
 
 def _leaves(

@@ -16,12 +16,20 @@ from pyarrow import types
 
 from feedmill.casting import LossyCastError, cast
 from feedmill.codecs import images
-from feedmill.core.arrow.leaves import Leaf, dtype_of, is_list, is_spelled_out, map_entries
-from feedmill.core.columns import Column
+from feedmill.core.arrow.leaves import (
+    Leaf,
+    dtype_of,
+    is_list,
+    is_spelled_out,
+    leaves_of,
+    map_entries,
+)
+from feedmill.core.columns import Batch, Column
 from feedmill.core.decoding import common_field
 from feedmill.core.field import (
     IMAGE_ENCODINGS,
     Field,
+    Schema,
     Shape,
     array_dtype,
     is_text,
@@ -76,6 +84,37 @@ def field_of(arrays: Iterable[pa.Array], leaf: Leaf) -> Field:
 def stored_field(field: Field) -> Field:
     """The Field of a column as a Source gives it, with images still encoded."""
     return Field(bytes, split_image_shape(field)[0]) if field.encoding in IMAGE_ENCODINGS else field
+
+
+class BatchConverter:
+    """Turns record batches of one Arrow schema into the columns of `schema` that they have."""
+
+    def __init__(self, kind: pa.Schema, schema: Schema) -> None:
+        self._kind = kind
+        places = {name: place for place, name in enumerate(kind.names)}
+        self._columns = [
+            (name, places[leaf.names[0]], leaf, schema[name], _is_plain(kind, places, leaf, schema))
+            for name, leaf in leaves_of(kind, schema).items()
+        ]
+
+    def suits(self, batch: pa.RecordBatch) -> bool:
+        return bool(self._kind.equals(batch.schema))
+
+    def convert(self, batch: pa.RecordBatch, start: int, stop: int) -> Batch:
+        arrays, columns = batch.slice(start, stop - start).columns, Batch()
+        for name, place, leaf, field, is_plain in self._columns:
+            if is_plain and not arrays[place].null_count:
+                columns[name] = arrays[place].to_numpy(zero_copy_only=False, writable=True)
+            else:
+                columns[name] = column_of(arrays[place], leaf, field)
+        return columns
+
+
+def _is_plain(kind: pa.Schema, places: dict[str, int], leaf: Leaf, schema: Schema) -> bool:
+    """Whether an Arrow column is just the numbers that its Field asks for."""
+    own, field = kind.field(places[leaf.names[0]]).type, schema[leaf.name]
+    is_numbers = types.is_integer(own) or types.is_floating(own)
+    return bool(is_numbers and not field.shape and field.dtype == dtype_of(own))
 
 
 def column_of(array: pa.Array, leaf: Leaf, field: Field) -> Column:

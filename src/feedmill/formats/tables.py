@@ -1,0 +1,71 @@
+"""From the shards of a table to its Source."""
+
+import itertools
+from collections.abc import Sequence
+
+from feedmill import limits
+from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, require_columns
+from feedmill.core.source import Source
+from feedmill.errors import SchemaError, remedied_by
+from feedmill.formats import sampling
+from feedmill.formats.opening import checked, without_bad_rows
+from feedmill.formats.protocol import ReadRequest
+from feedmill.formats.sharded_source import ShardedSource
+from feedmill.formats.table_shard import TableShard
+
+
+def open_tables(shards: Sequence[TableShard], request: ReadRequest) -> Source:
+    """For `Format.read`, with a shard for each of `opening.with_sidecars(request)`."""
+    for shard in shards:
+        shard.wanted = request.columns
+    shards = checked(shards, request)
+    source = ShardedSource(shards, table_schema(shards, request))
+    return without_bad_rows(source, request, shards[0].reading_options())
+
+
+def table_schema(shards: Sequence[TableShard], request: ReadRequest) -> Schema:
+    """The wanted columns, with the Fields of `schema=` where values can be read straight to them.
+
+    A shard's `infer_schema` gives the wanted columns that it has.
+    """
+    from feedmill.core.arrow.survey import merged_tables
+
+    def is_described(shard: TableShard) -> bool:
+        return bool(shard.sidecar and shard.sidecar.schema.keys() >= set(request.columns or ()))
+
+    sidecars = {id(s.sidecar): s.sidecar for s in shards if is_described(s)}
+    schemas = [sidecar.schema for sidecar in sidecars.values() if sidecar]
+    if others := [shard for shard in shards if not is_described(shard)]:
+        schemas += sampling.survey(others, (), lambda shard, most: shard.infer_schema(most))[0]
+    if request.columns:
+        if not set(request.columns) <= (names := dict.fromkeys(itertools.chain(*schemas))).keys():
+            require_columns(request.columns, names | dict.fromkeys(shards[0].column_names()))
+        schemas = [{n: own[n] for n in request.columns if n in own} for own in schemas]
+    given = request.schema
+    schemas = [
+        {n: given[n] if n in given and _is_adopted(given[n], f) else f for n, f in own.items()}
+        for own in schemas
+    ]
+    try:
+        schema = merged_tables(schemas)
+    except SchemaError as error:
+        message = (
+            f"the files at {request.place.path} disagree about {error} Or open them apart, or "
+            "leave the column out with columns=."
+        )
+        raise remedied_by(SchemaError(message), "columns") from None
+    require_columns(request.columns or (), schema)
+    if len(schema) > limits.FEATURES:
+        message = (
+            f"{request.place.path} has {len(schema):,} columns, over the limit of "
+            f"{limits.FEATURES:,} (feedmill.limits.FEATURES). Choose some with columns=."
+        )
+        raise remedied_by(SchemaError(message), "columns")
+    return schema
+
+
+def _is_adopted(given: Field, found: Field) -> bool:
+    """Whether the stored values become the given Field with no decoding in between."""
+    if found.encoding in IMAGE_ENCODINGS:
+        return given.encoding in IMAGE_ENCODINGS or given.dtype is bytes
+    return given.encoding is None or (given.encoding in IMAGE_ENCODINGS and found.dtype is bytes)
