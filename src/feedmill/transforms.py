@@ -1,4 +1,4 @@
-"""Ready-made maps for `Dataset.map`. Each works on whole batches and touches one column."""
+"""Ready-made maps for `Dataset.map`. Each works on whole batches."""
 
 from feedmill.pipeline.transforms.colour import grey, invert, rgb
 from feedmill.pipeline.transforms.crop import center_crop, random_crop, random_flip
@@ -6,9 +6,12 @@ from feedmill.pipeline.transforms.normalize import normalize
 from feedmill.pipeline.transforms.pad import pad
 from feedmill.pipeline.transforms.resize import random_resized_crop, resize
 from feedmill.pipeline.transforms.shapes import flatten, one_hot
+from feedmill.pipeline.transforms.tables import encode_classes, fill_missing, stack, standardize
 
 __all__ = [
     "center_crop",
+    "encode_classes",
+    "fill_missing",
     "flatten",
     "grey",
     "invert",
@@ -20,4 +23,6 @@ __all__ = [
     "random_resized_crop",
     "resize",
     "rgb",
+    "stack",
+    "standardize",
 ]

@@ -22,6 +22,7 @@ from feedmill.core.plan import Plan, auto_batch_size
 from feedmill.core.rows import rows_of
 from feedmill.core.selection import SelectedSource
 from feedmill.core.source import Source
+from feedmill.core.statistics import statistics
 from feedmill.core.steps import (
     Draw,
     KeepColumns,
@@ -248,6 +249,21 @@ class Dataset:
                 "then map."
             )
         return Dataset(PackedSource(chosen._plan, chosen.schema, length, bool(cut), value))
+
+    def statistics(self, column: str) -> dict[str, Any]:
+        """A column's `count`, `missing`, `min`, `max`, `mean` and `std`, in one pass.
+
+        `missing` counts the rows that are empty or hold a NaN, and `count` the others. The rest
+        leave NaN out, and are arrays for images with channels and for vectors.
+
+        >>> from_arrays(age=[20, None, 40]).statistics("age")
+        {'count': 2, 'missing': 1, 'min': 20, 'max': 40, 'mean': 30.0, 'std': 10.0}
+        """
+        chosen = self.select_columns([column])
+        schema = chosen.schema
+        size = auto_batch_size(self._source, schema)
+        with contextlib.closing(chosen._plan.batches(size)) as batches:
+            return statistics(column, schema[column], (batch[column] for batch in batches))
 
     def show(
         self, count: int = 64, *, column: str | None = None, label: str | None = None

@@ -80,6 +80,15 @@ def label_column(schema: Schema, chosen: str | None = None) -> str | None:
     return next((names[0] for names in likely if names), None)
 
 
+def feature_axis(field: Field) -> int | None:
+    """The axis of a vector's features or an image's channels, counted from the end, if any."""
+    shape = field.shape
+    if len(shape) < 3:
+        is_grey_image = len(shape) == 2 and shape[0] is not None
+        return -1 if shape and shape[-1] is not None and not is_grey_image else None
+    return next((axis for axis in (-1, -3) if shape[axis] in (1, 2, 3, 4)), None)
+
+
 def square_image_shape(size: int) -> tuple[int, int, int] | None:
     for channels in (1, 3):
         side = math.isqrt(size // channels)
