@@ -65,7 +65,8 @@ def sidecars_of(request: ReadRequest, files: Sequence[File] | None = None) -> De
             described += [(file, sidecar_of([file], file.name)) for file in members]
         else:
             described += [(file, sidecar) for file in members]
-    if request.place.kind in ("folder", "pattern") or request.place.is_archive:
+    place = request.place
+    if place.kind in ("folder", "pattern") or (place.is_archive and files[0] != place.stored[0]):
         try:
             check_complete(file.path for file in files if format.sidecar_name(file.name))
         except FormatError as gap:

@@ -24,7 +24,7 @@ from feedmill.formats.numpy.columns import (
     offsets_key,
     varying_axes,
 )
-from feedmill.formats.opening import checked, with_sidecars
+from feedmill.formats.opening import Described, checked, with_sidecars
 from feedmill.formats.protocol import ReadRequest, Splits
 from feedmill.formats.shard import Shard
 from feedmill.formats.sharded_source import ShardedSource
@@ -120,10 +120,11 @@ def _arrays_in(file: File) -> list[_NamedArray]:
 
 
 def read(request: ReadRequest) -> Source:
-    described = with_sidecars(request)
+    described = _without_damaged_archives(with_sidecars(request), request)
+    files = [file for file, _ in described]
     written = [(file, sidecar) for file, sidecar in described if sidecar]
     parts, schema = (
-        _written(request, written) if len(written) == len(described) else _found(request)
+        _written(request, written) if len(written) == len(described) else _found(request, files)
     )
     declared = {name: sum(part.count() for part in own) for name, own in parts.items()}
     source = ZippedSource([ShardedSource(parts[name], {name: schema[name]}) for name in schema])
@@ -136,6 +137,28 @@ def read(request: ReadRequest) -> Source:
     request.damage.rows_left_out += min(declared.values()) - len(source)
     source.prefers_scan = False  # Arrays have no blocks, and their saved states rely on that.
     return source
+
+
+def _without_damaged_archives(described: Described, request: ReadRequest) -> Described:
+    """A whole .npz can be skipped where each holds all the columns of its rows."""
+    if not request.damage.goes_on or len(described) == 1:
+        return described
+    sound, faults, keys = Described(), [], set()
+    for file, sidecar in described:
+        try:
+            members = _members(file)
+            for member in (members or {}).values():
+                faults += NpyArray(member).recover(afresh=True)
+        except FormatError as error:
+            faults.append(error)
+        if not (faults and str(faults[-1].path).startswith(file.path)):
+            sound.append((file, sidecar))
+            keys.add(frozenset(members or ()))
+    if len(keys) != 1 or not keys.pop() - {"arr_0"}:
+        return described
+    for fault in faults:
+        request.damage.report(fault)
+    return sound
 
 
 def _checked(arrays: Sequence[NpyArray], request: ReadRequest) -> None:
@@ -207,17 +230,17 @@ def _assembled(
     return part
 
 
-def _found(request: ReadRequest) -> tuple[_Parts, Schema]:
+def _found(request: ReadRequest, files: list[File]) -> tuple[_Parts, Schema]:
     """The columns of files that another tool wrote."""
     arrays: dict[str, list[NpyArray]] = {}
     fixed, passed_over, classes = set(), [], None
-    for file in request.files:
+    for file in files:
         inside = _arrays_in(file)
         is_divided = any(named.split for named in inside)
         for named in (named for named in inside if named.split in (None, request.split)):
             array = NpyArray(named.file)
             is_names = array.dtype.kind == "U" and len(array.shape) == 1
-            if named.name in _CLASS_KEYS and is_names and len(inside) + len(request.files) > 2:
+            if named.name in _CLASS_KEYS and is_names and len(inside) + len(files) > 2:
                 array.check()
                 classes = array.items(np.arange(len(array))).tolist()
             elif (not array.shape and not array.dtype.hasobject) or (
