@@ -114,3 +114,15 @@ def test_salvage_copies_the_intact_records(feedmill, damaged):
     assert "--overwrite" in feedmill("salvage", "good.tfrecord", "new.tfrecord", status=1).err
     feedmill("salvage", "good.tfrecord", "new.tfrecord", "--overwrite")
     assert Path("new.tfrecord").read_bytes() == Path("good.tfrecord").read_bytes()
+
+
+def test_show_spreads_within_a_class(feedmill, splits):
+    feedmill("show", "data", "--split", "train", "--class", "a", "--spread", "-n", 2, "-o", "a.png")
+    rows = np.flatnonzero(splits["train"]["label"] == 2)[[1, 4]]
+    assert np.array_equal(Image.open("a.png"), splits["train"].select(rows).show())
+    assert "none.ttf' was not found" in feedmill("show", "data", "--font", "none.ttf", status=1).err
+
+
+def test_view_ends_at_once_on_wrong_input(feedmill, splits):
+    assert "no column 'x'" in feedmill("view", "data", "--column", "x", "--port", 0, status=1).err
+    assert feedmill("view", "nothing-here", "--port", 0, status=1).out == ""

@@ -117,3 +117,22 @@ def test_a_notebook_shows_the_sheet():
 def test_a_notebook_shows_a_table_as_text():
     page = ElementTree.fromstring(fm.from_arrays({"<b>": ["<img src=x>"]})._repr_html_())
     assert [cell.text for cell in page.findall("table/tr/*/code")] == ["<b>", "'<img src=x>'"]
+
+
+def test_spread_takes_rows_from_all_over():
+    ds = fm.from_arrays(image=np.arange(100, dtype=np.uint8).repeat(4).reshape(100, 2, 2))
+    assert np.array_equal(ds.show(4, spread=True), ds.select([12, 37, 62, 87]).show())
+    assert np.array_equal(ds.show(200, spread=True), ds.show(200))
+
+
+def test_a_font_can_be_named(absent, monkeypatch):
+    path = next((path for path in fonts._installed() if "DejaVuSans" in path), None)
+    if path is None:
+        absent("the DejaVu fonts are not installed")
+    monkeypatch.setattr(fonts, "_SYSTEM_FOLDERS", ())
+    for name in ("кот", "cat"):
+        assert not np.array_equal(
+            with_classes([name]).show(font=path), with_classes(["cat"]).show()
+        )
+    with pytest.raises(ValueError, match="is no TrueType or OpenType font"):
+        with_classes(["cat"]).show(font=__file__)

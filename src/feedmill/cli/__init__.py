@@ -23,6 +23,7 @@ COMMANDS: dict[str, str] = {
     "inspect": "feedmill.cli.inspect",
     "head": "feedmill.cli.head",
     "show": "feedmill.cli.show",
+    "view": "feedmill.cli.view",
     "convert": "feedmill.cli.convert",
     "verify": "feedmill.cli.verify",
     "audit": "feedmill.cli.audit",

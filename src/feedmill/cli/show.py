@@ -4,6 +4,7 @@ import io
 import itertools
 import os
 import re
+import sys
 from typing import Any
 
 import click
@@ -13,9 +14,17 @@ from feedmill.cli.options import open_options, reading_options
 from feedmill.cli.printing import print_line
 from feedmill.storage.output import publish
 from feedmill.storage.places import as_output
+from feedmill.tools.annotations import BOX_FORMATS
+from feedmill.tools.sheet import contact_sheet
 from feedmill.tools.subsets import rows_of_class
 
 _ENCODINGS = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".webp": "webp"}
+
+box_format_option = click.option(
+    "--box-format",
+    type=click.Choice(BOX_FORMATS),
+    help="The order of a box's four numbers, where the usual one for its column's name is wrong.",
+)
 
 
 def _parse_rows(
@@ -40,6 +49,9 @@ def _parse_rows(
 @click.option("--class", "class_name", metavar="NAME", help="Only this class, by name or number.")
 @click.option("--column", metavar="NAME", help="The column of images.")
 @click.option("--caption", metavar="NAME", help="The column of labels.")
+@click.option("--spread", is_flag=True, help="Rows from all over the data, not the first.")
+@click.option("--font", metavar="FILE", help="A font for the captions and class names.")
+@box_format_option
 @click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 @reading_options
 def command(
@@ -50,6 +62,9 @@ def command(
     class_name: str | None,
     column: str | None,
     caption: str | None,
+    spread: bool,
+    font: str | None,
+    box_format: str | None,
     overwrite: bool,
     split: str | None,
     **options: Any,
@@ -70,9 +85,17 @@ def command(
     is_bounded = isinstance(rows, list) or (rows is not None and rows.stop is not None)
     count = count or (max(1, len(dataset)) if is_bounded else 64)
     if class_name is not None:
-        dataset = rows_of_class(dataset, class_name, count, caption)
+        dataset = rows_of_class(dataset, class_name, sys.maxsize if spread else count, caption)
     sheet = io.BytesIO()
-    dataset.show(count, column=column, label=caption).save(sheet, encoding)
+    contact_sheet(
+        dataset,
+        count,
+        column=column,
+        label=caption,
+        spread=spread,
+        font=font,
+        box_format=box_format,
+    ).save(sheet, encoding)
     publish(path, sheet.getvalue(), overwrite=overwrite)
     print_line(f"Wrote {path}")
 

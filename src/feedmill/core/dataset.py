@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -266,21 +267,27 @@ class Dataset:
             return statistics(column, schema[column], (batch[column] for batch in batches))
 
     def show(
-        self, count: int = 64, *, column: str | None = None, label: str | None = None
+        self,
+        count: int = 64,
+        *,
+        column: str | None = None,
+        label: str | None = None,
+        spread: bool = False,
+        font: str | os.PathLike[str] | None = None,
     ) -> "Image.Image":
-        """A contact sheet of the first images, each with its label.
+        """A contact sheet of the first images, each with its label, masks and boxes.
 
         `column` and `label` name the columns to draw, where the likeliest are not the right ones.
+        `spread` takes rows from all over the data. `font` is a font file for the names.
         """
         from feedmill.tools.sheet import contact_sheet
 
-        return contact_sheet(self._plan, self.schema, count, column, label)
+        return contact_sheet(self, count, column=column, label=label, spread=spread, font=font)
 
     def _repr_html_(self) -> str:
         from feedmill.tools.notebook import as_html
 
-        schema = self.schema  # First, so that the title knows a map's columns.
-        return as_html(repr(self), self._plan, schema)
+        return as_html(self)
 
 
 class _NeedsProbeError(Exception):

@@ -5,10 +5,29 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, Literal
 
 _QUIET_SECONDS = 0.5  # Quick work shows nothing, and does not pay for importing rich.
 _screen = threading.Lock()
+
+
+@dataclass(eq=False)
+class Status:
+    """How far a piece of work has come."""
+
+    label: str
+    total: int | None
+    unit: str
+    done: int = 0
+
+    def advance(self, amount: int) -> None:
+        self.done += amount
+
+
+# If this holds a list, it has the Status of each piece of work under way, and no bar is drawn.
+watched: ContextVar[list[Status] | None] = ContextVar("watched", default=None)
 
 
 def printable(text: str) -> str:
@@ -48,6 +67,13 @@ def progress(
     label: str, total: int | None, unit: Literal["bytes", "rows", "files"] = "bytes"
 ) -> Iterator[Callable[[int], None]]:
     """Yields a function to call with each amount done. Of nested bars, the outermost shows."""
+    if (statuses := watched.get()) is not None:
+        statuses.append(status := Status(label, total, unit))
+        try:
+            yield status.advance
+        finally:
+            statuses.remove(status)
+        return
     if not (_has_audience() and _screen.acquire(blocking=False)):
         yield lambda amount: None
         return

@@ -1,5 +1,8 @@
 """The classes that rows belong to, by name, however their labels are stored."""
 
+import functools
+from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -45,10 +48,24 @@ def memberships(column: Column, field: Field) -> Memberships | None:
     values, codes = np.unique(labels, return_inverse=True)
     if isinstance(column, Ragged) and len(values):
         rows, codes = np.divmod(np.unique(rows * len(values) + codes), len(values))
-    return Memberships(rows, codes, [class_name(value, field) for value in values.tolist()])
+    return Memberships(rows, codes, class_names(values.tolist(), field))
 
 
-def class_name(label: object, field: Field) -> str:
-    if field.classes and isinstance(label, int | np.integer) and 0 <= label < len(field.classes):
-        return field.classes[label]
-    return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
+def class_names(labels: Iterable[object], field: Field) -> list[str]:
+    """A name for each label, as valid Unicode."""
+    classes = _distinct(field.classes or ())
+
+    def name_of(label: object) -> str:
+        if isinstance(label, int) and 0 <= label < len(classes):
+            label = classes[label]
+        text = label if isinstance(label, bytes) else str(label).encode(errors="backslashreplace")
+        return text.decode(errors="backslashreplace")
+
+    return list(map(name_of, labels))
+
+
+@functools.lru_cache(maxsize=8)
+def _distinct(classes: tuple[str, ...]) -> list[str]:
+    """ImageNet has two classes called crane."""
+    counts = Counter(classes)
+    return [name if counts[name] == 1 else f"{name} ({n})" for n, name in enumerate(classes)]

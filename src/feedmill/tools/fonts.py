@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 from PIL import ImageDraw, ImageFont
 
-SIZE = 12
+_SIZE = 12
+_REMEMBERED_TEXTS = 4096
 _NOT_A_LETTER = "\U0010fffd"  # Private use, so a font draws its "missing" box for it.
 _SYSTEM_FOLDERS = (
     "~/.fonts",
@@ -44,6 +45,14 @@ def _installed() -> list[str]:
     return sorted(paths, key=rank)
 
 
+def _opened(path: str, size: int) -> Font:
+    try:
+        return ImageFont.truetype(os.path.expanduser(path), size)
+    except OSError:
+        cause = "is no TrueType or OpenType font" if os.path.exists(path) else "was not found"
+        raise ValueError(f"the font {path!r} {cause}; name a .ttf, .otf or .ttc file") from None
+
+
 def _has(font: Font, letter: str) -> bool:
     def look(text: str) -> tuple[object, bytes]:
         return font.getbbox(text), bytes(font.getmask(text))
@@ -57,15 +66,20 @@ def _has(font: Font, letter: str) -> bool:
 class Fonts:
     """The fonts of one picture. Installed fonts are opened only when Pillow's own will not do."""
 
-    def __init__(self) -> None:
-        self._chosen: list[Font] = [ImageFont.load_default(SIZE)]
-        self._font_for = functools.cache(self._search)
+    def __init__(self, first: str | os.PathLike[str] | None = None, size: int = _SIZE) -> None:
+        """`first` is a font file to prefer."""
+        self._size = size
+        self.line_height = size * 4 // 3
+        self._chosen: list[Font] = [ImageFont.load_default(size)]
+        if first is not None:
+            self._chosen.insert(0, _opened(os.fspath(first), size))
+        self._font_for = functools.lru_cache(_REMEMBERED_TEXTS)(self._search)
 
     def _candidates(self) -> Iterator[Font]:
         yield from self._chosen
         for path in _installed():
             try:
-                yield ImageFont.truetype(path, SIZE)
+                yield ImageFont.truetype(path, self._size)
             except (OSError, ImportError):  # Not a font that can be drawn at this size.
                 continue
 
@@ -92,15 +106,15 @@ class Fonts:
 
     def draw(self, pen: ImageDraw.ImageDraw, runs: Runs, middle: int, top: int, room: int) -> None:
         """Draw centred on `middle`, cut short with dots where wider than `room`."""
-        dots: Runs = [("...", self._chosen[0])] if _width(runs) > room else []
-        while runs and _width(runs + dots) > room:
+        dots = (self.runs("...") or []) if self.width(runs) > room else []
+        while runs and self.width(runs + dots) > room:
             text, font = runs[-1]
             runs = runs[:-1] + [(text[:-1], font)] * (len(text) > 1)
-        left = middle - round(_width(runs + dots) / 2)
+        left = middle - round(self.width(runs + dots) / 2)
         for text, font in runs + dots:
-            pen.text((left, top + SIZE), text, "black", font, anchor="ls")
+            pen.text((left, top + self._size), text, "black", font, anchor="ls")
             left += round(font.getlength(text))
 
-
-def _width(runs: Runs) -> float:
-    return float(sum(font.getlength(text) for text, font in runs))
+    @staticmethod
+    def width(runs: Runs) -> float:
+        return float(sum(font.getlength(text) for text, font in runs))

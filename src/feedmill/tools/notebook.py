@@ -4,6 +4,7 @@ import base64
 import html
 import io
 
+from feedmill.core.dataset import Dataset, plan_of
 from feedmill.core.field import Schema
 from feedmill.core.plan import Plan
 from feedmill.storage.progress import printable
@@ -14,11 +15,13 @@ _IMAGES, _ROWS, _COLUMNS = 64, 5, 40
 _TITLE_LETTERS = 400
 
 
-def as_html(title: str, plan: Plan, schema: Schema) -> str:
+def as_html(dataset: Dataset) -> str:
+    schema = dataset.schema  # First, so that the title knows a map's columns.
+    title = repr(dataset)
     try:
-        body = _sheet(plan, schema)
+        body = _sheet(dataset)
     except NothingToShowError:
-        body = _table(plan, schema)
+        body = _table(plan_of(dataset), schema)
     title = title if len(title) <= _TITLE_LETTERS else title[:_TITLE_LETTERS] + "..."
     # These classes keep MathJax from setting the user's $text$ as a formula.
     return f'<div class="tex2jax_ignore mathjax_ignore">{_element("p", title)}{body}</div>'
@@ -28,9 +31,9 @@ def _element(tag: str, text: str) -> str:
     return f"<{tag}><code>{html.escape(printable(text))}</code></{tag}>"
 
 
-def _sheet(plan: Plan, schema: Schema) -> str:
+def _sheet(dataset: Dataset) -> str:
     png = io.BytesIO()
-    contact_sheet(plan, schema, _IMAGES).save(png, "png")
+    contact_sheet(dataset, _IMAGES).save(png, "png")
     data = base64.b64encode(png.getvalue()).decode()
     return f'<img alt="The first images" src="data:image/png;base64,{data}">'
 

@@ -2,25 +2,30 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from feedmill.core.field import Field, Schema, listed, require_columns
-from feedmill.core.plan import Plan, auto_batch_size
+from feedmill.core.dataset import Dataset, plan_of
+from feedmill.core.field import Field, listed, require_columns
+from feedmill.core.plan import auto_batch_size
 from feedmill.core.roles import image_column, label_column
 from feedmill.core.values import checked_count
 from feedmill.errors import SchemaError, warn
 from feedmill.kernels.codes import Array
 from feedmill.storage.progress import printable
+from feedmill.tools.annotations import Annotations, Marks
+from feedmill.tools.drawing import draw_marks, fitted
 from feedmill.tools.fonts import Fonts, Runs
 from feedmill.tools.preview import short_text
 from feedmill.tools.thumbnails import as_image, as_uint8
 
 _SMALL_SIDE = 96  # Small images grow by a whole factor, to about this.
 _LARGE_SIDE = 160  # Large ones shrink to this.
+_MARKED_SIDE = 256  # Masks and boxes need more room.
 _NARROWEST_CELL, _CAPTION, _GAP = 84, 18, 6
 _CAPTION_LETTERS = 60
 _PAPER = (236, 236, 236)  # Not white, so that a white image shows its edges.
@@ -30,15 +35,31 @@ class NothingToShowError(SchemaError, ValueError):
     """A dataset has no rows, or no images."""
 
 
+class _Cell(NamedTuple):
+    pixels: Array
+    marks: Marks
+
+
 def contact_sheet(
-    plan: Plan, schema: Schema, count: int, column: str | None = None, label: str | None = None
+    dataset: Dataset,
+    count: int,
+    *,
+    column: str | None = None,
+    label: str | None = None,
+    spread: bool = False,
+    font: str | os.PathLike[str] | None = None,
+    box_format: str | None = None,
 ) -> Image.Image:
-    """The first `count` images of `column`, captioned with `label`."""
+    """`count` images of `column` with their masks and boxes, captioned with `label`."""
     count = checked_count("count", count, 1)
+    schema, fonts = dataset.schema, Fonts(font)
     require_columns([] if column is None else [column], schema)
-    images: list[Array | None] = []
+    if spread and len(dataset) > count:
+        dataset = dataset.select((2 * np.arange(count) + 1) * len(dataset) // (2 * count))
+    plan, caption = plan_of(dataset), label_column(schema, label)
+    cells: list[_Cell | None] = []
     labels: list[Any] = []
-    label = label_column(schema, label)
+    annotations = None
     # In small batches, each shrunk at once, so that large photos are never all in memory.
     size = min(count, auto_batch_size(plan.source, schema))
     with contextlib.closing(plan.batches(size)) as batches:
@@ -46,46 +67,52 @@ def contact_sheet(
             column = column or image_column(schema, batch)
             if column is None:
                 break
-            images += [_thinned(as_image(value)) for value in batch[column]]
-            labels += [] if label is None else list(batch[label])
-            if len(images) >= count:
+            annotations = annotations or Annotations(dataset, column, box_format)
+            if label is None and caption in annotations.columns:
+                caption = None
+            for values in zip(*batch.values(), strict=True):
+                cells.append(_cell(dict(zip(batch, values, strict=True)), column, annotations))
+            labels += [] if caption is None else list(batch[caption])
+            if len(cells) >= count:
                 break
         else:
-            if not images:
+            if not cells:
                 raise NothingToShowError("there is nothing to show: the dataset has no rows")
-    if all(image is None for image in images[:count]):
+    if all(cell is None for cell in cells[:count]):
         where = f"column {column!r}" if column else f"the columns {listed(schema)}"
         raise NothingToShowError(
             f"found no images in {where}. Name their column with column= (--column), "
             "or look at the rows with ds[:5] (feedmill head)."
         )
-    fonts = Fonts()
-    captions = [] if label is None else _captions(labels[:count], schema[label], fonts)
-    return _lay_out(_thumbnails(images[:count]), captions, fonts)
+    captions = [] if caption is None else _captions(labels[:count], schema[caption], fonts)
+    return _lay_out(_thumbnails(cells[:count], fonts), captions, fonts)
 
 
-def _thinned(image: Array | None) -> Array | None:
-    """A large image cut to a few times a thumbnail's size, which is enough to smooth it."""
+def _cell(row: dict[str, Any], column: str, annotations: Annotations) -> _Cell | None:
+    """A large image is cut to a few times a thumbnail's size, which is enough to smooth it."""
+    image = as_image(row[column])
     if image is None:
         return None
-    step = max(1, max(image.shape[:2]) // (4 * _LARGE_SIDE))
-    return image[::step, ::step].copy()
+    step = max(1, max(image.shape[:2]) // (4 * _MARKED_SIDE))
+    size = (image.shape[0], image.shape[1])
+    return _Cell(image[::step, ::step].copy(), annotations.marks(row, size, _MARKED_SIDE))
 
 
-def _thumbnails(images: Sequence[Array | None]) -> list[Image.Image | None]:
-    viewable = iter(as_uint8([image for image in images if image is not None]))
-    sides = [max(image.shape[:2]) for image in images if image is not None]
-    room = min(_LARGE_SIDE, max(_SMALL_SIDE, *sides))
-    return [None if image is None else _thumbnail(next(viewable), room) for image in images]
+def _thumbnails(cells: Sequence[_Cell | None], fonts: Fonts) -> list[Image.Image | None]:
+    present = [cell for cell in cells if cell]
+    viewable = iter(as_uint8([cell.pixels for cell in present]))
+    room = min(_LARGE_SIDE, max(_SMALL_SIDE, *(max(cell.pixels.shape[:2]) for cell in present)))
+    if any(cell.marks.masks or len(cell.marks.boxes) for cell in present):
+        room = _MARKED_SIDE
 
-
-def _thumbnail(pixels: Array, room: int) -> Image.Image:
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGBA")
-    if max(image.size) > room:
-        image.thumbnail((room, room), Image.Resampling.LANCZOS)
+    def thumbnail(cell: _Cell) -> Image.Image:
+        pixels = next(viewable)
+        doubled = 2 * max(pixels.shape[:2])
+        image = fitted(pixels, max(room, doubled) if doubled <= _LARGE_SIDE else room)
+        draw_marks(image, cell.marks, fonts)
         return image
-    factor = max(room // max(image.size), 2 if 2 * max(image.size) <= _LARGE_SIDE else 1)
-    return image.resize((image.width * factor, image.height * factor), Image.Resampling.NEAREST)
+
+    return [thumbnail(cell) if cell else None for cell in cells]
 
 
 def _captions(labels: Sequence[Any], field: Field, fonts: Fonts) -> list[Runs]:
@@ -101,7 +128,8 @@ def _captions(labels: Sequence[Any], field: Field, fonts: Fonts) -> list[Runs]:
     if undrawn:
         warn(
             f"no installed font has the letters of {listed(undrawn, 3)}, so the sheet shows "
-            "numbers or question marks instead. Install a font for that script, such as Noto Sans."
+            "numbers or question marks instead. Install a font for that script, such as "
+            "Noto Sans, or name one with font= (--font)."
         )
     return captions
 

@@ -1,13 +1,12 @@
 """Making a value of any type and layout into an image that can be shown."""
 
 import contextlib
-import io
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from feedmill.codecs import images
+from feedmill.codecs import geometry, images, jpeg
 from feedmill.core.dataset import Dataset, plan_of
 from feedmill.core.decoding import Decode
 from feedmill.core.field import IMAGE_ENCODINGS, Field
@@ -97,27 +96,26 @@ def as_image(value: Any) -> Array | None:
     return value.transpose(1, 2, 0) if len(value) in _CHANNELS else as_image(value[0])
 
 
-def draft(
-    blob: bytes, header: images.Header, least_side: int, grey: bool = False
+def drafts(
+    blobs: Sequence[bytes], header: images.Header, least_side: int, grey: bool = False
 ) -> tuple[Array, int] | None:
-    """A JPEG decoded at a half, a quarter or an eighth, and that divisor.
+    """JPEGs with one header, decoded at a half, a quarter or an eighth, and that divisor.
 
-    None if it is too small for that, or anything but a flawless JPEG: decode it whole then.
+    None if they are too small for that, or anything but flawless JPEGs: decode them whole then.
     """
     scale = next((s for s in (8, 4, 2) if min(header.height, header.width) >= s * least_side), 1)
     if header.encoding != "jpeg" or scale == 1:
         return None
-    images.check_size(header.height, header.width)
-    from PIL.JpegImagePlugin import JpegImageFile
-
-    try:
-        image = JpegImageFile(io.BytesIO(blob))
-        image.draft("L" if grey else None, (header.width // scale, header.height // scale))
-        if image.mode in ("L", "RGB") and image.width == -(-header.width // scale):
-            return np.atleast_3d(np.asarray(image)), scale
-    except (OSError, SyntaxError, ValueError):
-        pass
-    return None
+    frames = jpeg.frames_of(blobs)
+    if not jpeg.are_plain(frames, np.uint8, (None, None, header.channels)).all():
+        return None
+    height, width = -(-header.height // scale), -(-header.width // scale)
+    pixels = np.empty((len(blobs), height, width, 1 if grey else header.channels), np.uint8)
+    # Just the pixels that the decoder gives, of which the last may reach beyond the image.
+    axes = (geometry.scaled(0, side * scale, side) for side in (height, width))
+    table = geometry.Geometry(next(axes), next(axes)).table(len(blobs))
+    done = jpeg.decode_plain(blobs, frames, list(pixels), table, "nearest", draft=True)
+    return (pixels, scale) if done.all() else None
 
 
 def as_uint8(arrays: Sequence[Array]) -> list[Array]:

@@ -16,7 +16,8 @@ from feedmill.catalog.loading import load
 from feedmill.catalog.named_datasets import is_dataset_name, lookup
 from feedmill.core.columns import Column
 from feedmill.core.dataset import Dataset
-from feedmill.formats import reading
+from feedmill.formats.discovery import discover
+from feedmill.formats.reading import open_found
 from feedmill.kernels.codes import Ints, offsets_of
 from feedmill.storage.places import Paths
 from feedmill.storage.remote.urls import StorageOptions, using_options
@@ -59,10 +60,10 @@ def _splits_of(data: Any, options: dict[str, Any]) -> dict[str | None, Counted]:
         return {name: Counted(dataset) for name, dataset in datasets.items()}
     if isinstance(data, str) and not os.path.exists(data) and is_dataset_name(data):
         return {name: Counted(load(data, name, **options)) for name in lookup(data).splits}
-    found = reading.discover(data, options.pop("format", None))
+    found = discover(data, options.pop("format", None))
     wanted = [options.pop("split")] if "split" in options else found.splits
     return {
-        name: open_counted(functools.partial(reading.open_found, found, name, **options))
+        name: open_counted(functools.partial(open_found, found, name, **options))
         for name in sorted(wanted, key=lambda name: (name != "train", name or ""))
     }
 

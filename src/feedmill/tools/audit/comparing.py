@@ -111,7 +111,7 @@ def alike_images(facts: Array, equal: Ints, reread: Reread[list[bytes]]) -> Ints
     firsts, tried = equal, np.empty(0, np.int64)
     with contextlib.ExitStack() as stack:
         file = stack.enter_context(tempfile.SpooledTemporaryFile(_SQUARES_IN_MEMORY))
-        advance = stack.enter_context(progress("Looking for copies", _TREES * len(rows), "rows"))
+        advance = stack.enter_context(progress("Looking for copies", len(rows), "rows"))
         squares = _Squares(file, likeness.side_for(sizes.min(axis=1)), reread)
         for tree in range(_TREES):
             left, right = neighbours.candidates(facts["signature"], rows, firsts, tree)
@@ -120,7 +120,7 @@ def alike_images(facts: Array, equal: Ints, reread: Reread[list[bytes]]) -> Ints
             left, right = np.divmod(fresh, count)
             is_alike = squares.are_alike(left, right, (sizes[left] != sizes[right]).any(axis=1))
             firsts = groups.joined(firsts, left[is_alike], right[is_alike])
-            advance(len(rows))
+            advance(len(rows) // _TREES)
     return firsts
 
 

@@ -43,6 +43,10 @@ class Findings:
         self.are_images = are_images
         self.starts = offsets_of(np.array([split.rows for split in splits], np.int64))
         self.blank = np.flatnonzero(is_blank)
+        damage = zip(splits, self.starts, strict=False)
+        self.damaged_rows = np.array(
+            [at + r for s, at in damage for r in sorted(s.damage)], np.int64
+        )
         self._alike = alike
         split_numbers = np.repeat(np.arange(len(splits)), np.diff(self.starts))
         self.groups: dict[str, Ragged] = {
@@ -108,8 +112,7 @@ class Findings:
         order = np.argsort(ranks, kind="stable")
         mask = np.zeros(len(ranks), bool)
         mask[order[np.unique(self._alike[order], return_index=True)[1]]] = True
-        for split, start in zip(self.splits, self.starts, strict=False):
-            mask[start + np.array(list(split.damage), np.int64)] = False
+        mask[self.damaged_rows] = False
         return mask
 
 

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from feedmill.codecs import images
+from feedmill.codecs.pixels import damage
 from feedmill.core.columns import Column
 from feedmill.errors import RowError
 from feedmill.kernels.codes import Array
-from feedmill.tools.thumbnails import as_image, draft
+from feedmill.tools.thumbnails import as_image, drafts
 
 _STACKED_PIXELS = 128 * 128  # Larger images are handled one at a time.
 _WHITES = np.array([1, 4, 16, 255, 1023, 4095, 16383, 65535, *2.0 ** np.arange(18, 128, 2)])
@@ -41,13 +42,15 @@ def stacks_of(column: Column, least_side: int | None = None, grey: bool = False)
         header = images.header_of(value) if isinstance(value, bytes) else None
         if header is None:
             yield _whole([row], _image(value, row)[None])
-        elif least_side and (small := draft(value, header, least_side, grey)):
-            yield Stack([row], small[0][None], (header.height, header.width), small[1])
-        elif header.height * header.width > _STACKED_PIXELS:
-            yield _decoded(column, [row], header)
         else:
             alike[header].append(row)
-    yield from (_decoded(column, rows, header) for header, rows in alike.items())
+    for header, rows in alike.items():
+        if least_side and (small := drafts([column[r] for r in rows], header, least_side, grey)):
+            yield Stack(rows, small[0], (header.height, header.width), small[1])
+        elif header.height * header.width > _STACKED_PIXELS:
+            yield from (_decoded(column, [row], header) for row in rows)
+        else:
+            yield _decoded(column, rows, header)
 
 
 def _whole(rows: list[int], pixels: Array) -> Stack:
@@ -57,7 +60,7 @@ def _whole(rows: list[int], pixels: Array) -> Stack:
 def _image(value: object, row: int) -> Array:
     image = as_image(value)
     if image is None:
-        raise images.damage("it is empty, or no PNG or JPEG", row)
+        raise damage("it is empty, or no PNG or JPEG", row)
     return image
 
 

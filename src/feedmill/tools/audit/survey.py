@@ -152,7 +152,7 @@ def _labels(column: Column, field: Field) -> tuple[Array, Counter[str] | None]:
     classes = memberships(column, field)
     if classes is None:
         return digests.of_rows([column])[:, 0], None
-    names = digests.of_bytes(name.encode(errors="surrogatepass") for name in classes.names)
+    names = digests.of_bytes(name.encode() for name in classes.names)
     keys = np.zeros(len(column), np.uint64)
     np.add.at(keys, classes.rows, names[classes.codes, 0])
     counts: Counter[str] = Counter()
