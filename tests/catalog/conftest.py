@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from catalog.mirror_server import Mirror
 
-from feedmill.catalog import folders, mirrors
+from feedmill.catalog import folders
+from feedmill.storage import retries
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +23,7 @@ def home(tmp_path_factory, monkeypatch, cache):
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(folder))
     monkeypatch.setattr(folders, "SYSTEM_FOLDERS", [])
-    monkeypatch.setattr(mirrors, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0.001)
     return folder
 
 

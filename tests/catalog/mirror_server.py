@@ -39,7 +39,7 @@ class Request(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.close_connection = True
-        self.name = self.path.rpartition("/")[2]
+        self.name = self.path.partition("?")[0].rpartition("/")[2]
         self.offset = int(re.sub(r"\D", "", self.headers.get("Range", "0")))
         mirror, behaviour = self.server, well
         mirror.requests.append(self)
@@ -52,6 +52,7 @@ class Request(BaseHTTPRequestHandler):
 
     def begin(self, code, **headers):
         self.send_response(code)
+        self.send_header("Connection", "close")
         for name, value in headers.items():
             self.send_header(name.replace("_", "-"), str(value))
         self.end_headers()
@@ -145,3 +146,20 @@ def flipped(data):
 ignores_range = sends(lambda data: data)
 calls_it_gzip = sends(lambda data: data, Content_Encoding="gzip")
 packs_it_again = sends(gzip.compress, Content_Encoding="gzip")
+packs_it_anew = sends(lambda data: gzip.compress(gzip.decompress(data), 1), Content_Encoding="gzip")
+
+
+def unpacked(behaviour):
+    return lambda request, data: behaviour(request, gzip.decompress(data))
+
+
+def only_at(path, behaviour):
+    """Redirects to `path`, and refuses any other spelling of it, as a signature would."""
+
+    def behave(request, data):
+        if request.path.startswith("/mnist/"):
+            status(302, Location=path)(request, data)
+        else:
+            (behaviour if request.path == path else status(403))(request, data)
+
+    return behave

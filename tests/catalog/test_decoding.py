@@ -43,7 +43,7 @@ def idx_images(rows):
 
 
 @pytest.mark.parametrize("number", [10, 100])
-@pytest.mark.parametrize("form", ["mirror", "binary", "folder", "keras"])
+@pytest.mark.parametrize("form", ["mirror", "unpacking mirror", "binary", "folder", "keras"])
 def test_cifar(real_data, publish, serve, home, number, form):
     small, name = real_data / "cifar" / "small", f"cifar{number}"
     expected = dict(np.load(small / "expected.npz"))
@@ -58,6 +58,8 @@ def test_cifar(real_data, publish, serve, home, number, form):
     )
     if form == "mirror":
         serve(files={python.name: python.read_bytes()})
+    elif form == "unpacking mirror":
+        serve(files={python.name: gzip.decompress(python.read_bytes())})
     elif form == "binary":
         shutil.copy(binary, ".")
     elif form == "folder":

@@ -1,6 +1,8 @@
 """Downloads from real servers that misbehave."""
 
 import datetime
+import email.utils
+import gzip
 import ipaddress
 import os
 import ssl
@@ -13,7 +15,8 @@ from catalog import mirror_server as does
 from catalog.mirror_server import IMAGES, LABELS
 
 import feedmill as fm
-from feedmill.catalog import mirrors, transfer
+from feedmill.catalog import transfer
+from feedmill.storage import retries
 
 LOAD = [sys.executable, "-c", "import feedmill as fm; print(len(fm.load('mnist', 'test')))"]
 
@@ -45,6 +48,12 @@ def test_asks_once_for_what_the_split_needs_and_prints_nothing(serve, is_mnist, 
         ([does.drops_after(9000), does.packs_it_again], [0, 9000]),
         ([does.sends_without_length(lambda d: does.flipped(d)[:9000]), does.well], [0, 9000, 0]),
         ([does.status(302, Location=f"/elsewhere/{IMAGES}"), does.well], [0, 0]),
+        ([does.unpacked(does.well)], [0]),
+        ([does.unpacked(does.sends_without_length(bytes))], [0]),
+        ([does.unpacked(does.drops_after(5_000_000))], [0, 5_000_000]),
+        ([does.packs_it_anew], [0]),
+        ([does.drops_after(9000), does.unpacked(does.well)], [0, 9000, 0]),
+        ([does.unpacked(does.drops_after(9000)), does.well], [0, 9000, 0]),
     ],
 )
 def test_one_unreliable_mirror_is_enough(serve, is_mnist, script, offsets):
@@ -59,11 +68,12 @@ def test_one_unreliable_mirror_is_enough(serve, is_mnist, script, offsets):
     [
         (does.status(403), "HTTP 403 Forbidden"),
         (does.status(404), "HTTP 404 Not Found"),
-        (does.status(200, Content_Type="text/html"), "a web page of 68 bytes, not 1,648,877"),
+        (does.status(200, Content_Type="text/html"), "wrong content: a web page"),
         (does.sends_without_length(lambda data: does.PAGE), "wrong content: a web page"),
         (does.sends(does.flipped), "do not have the known digest"),
         (does.sends(lambda data: data[:-1]), "1,648,876 bytes, not 1,648,877"),
         (does.sends(does.flipped, Content_Encoding="gzip"), "do not have the known digest"),
+        (does.unpacked(does.sends(does.flipped)), "do not have the known digest"),
         (does.never_ends, "more than 1,648,877 bytes"),
     ],
 )
@@ -87,11 +97,43 @@ def test_a_web_page_does_not_cost_the_bytes_already_fetched(serve, is_mnist):
 
 def test_pauses_grow_and_follow_retry_after(serve, monkeypatch):
     pauses = []
-    monkeypatch.setattr(mirrors, "FIRST_PAUSE_SECONDS", 1)
-    monkeypatch.setattr(mirrors.time, "sleep", lambda s: s > 0.1 and pauses.append(s))
-    serve(does.status(503), does.status(503), does.status(429, Retry_After=17), does.well)
+    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 1)
+    monkeypatch.setattr(retries.time, "sleep", lambda s: s > 0.1 and pauses.append(s))
+    soon = email.utils.formatdate(time.time() + 50, usegmt=True)
+    asking = [does.status(429, Retry_After=value) for value in (17, soon, 3600)]
+    serve(does.status(503), does.status(503), *asking, does.well)
     load()
     assert pauses[0] < pauses[1] < pauses[2] == 17
+    assert 30 < pauses[3] <= 50 and pauses[4] == 60
+
+
+def test_a_redirect_is_followed_as_spelled_and_asked_for_until_it_expires(serve, is_mnist):
+    old, new = (f"/{n}/a%7eb//{IMAGES}?name=a%2fb%7E%3B&sig=x%2By%3D" for n in ("old", "new"))
+    script = [does.only_at(old, does.drops_after(500_000))] * 3
+    mirror = serve(*script, does.only_at(new, does.gives_short_ranges))
+    assert is_mnist(load())
+    first = f"/mnist/{IMAGES}"
+    paths = [request.path for request in mirror.requests if request.name == IMAGES]
+    assert paths == [first, old, old, old, first, new, new, new, new]
+
+
+def test_what_a_mirror_has_unpacked_goes_to_root_under_its_plain_name(serve, mnist_files, tmp_path):
+    serve(does.unpacked(does.well))
+    fm.load("mnist", "test", root=tmp_path)
+    assert sorted(os.listdir(tmp_path)) == [IMAGES.removesuffix(".gz"), LABELS]
+    assert (tmp_path / IMAGES[:-3]).read_bytes() == gzip.decompress(mnist_files[IMAGES])
+
+
+def test_a_folder_is_a_mirror(is_mnist, mnist_files, monkeypatch, tmp_path):
+    (folder := tmp_path / "a b" / "mnist").mkdir(parents=True)
+    monkeypatch.delenv("FEEDMILL_OFFLINE")
+    monkeypatch.setenv("FEEDMILL_MIRROR", f"{tmp_path.as_uri()},{folder.parent.as_uri()}")
+    (folder / IMAGES).write_bytes(does.flipped(mnist_files[IMAGES]))
+    with pytest.raises(fm.DownloadError, match="(?s)No such file.*known digest"):
+        load()
+    for name in (IMAGES, LABELS):
+        (folder / name).write_bytes(mnist_files[name])
+    assert is_mnist(load())
 
 
 @pytest.mark.parametrize("slowly", [does.crawls, does.stalls_after(500), does.never_answers])
@@ -124,7 +166,7 @@ def test_the_error_lists_every_attempt_and_its_advice_works(
     with pytest.raises(fm.DownloadError) as caught:
         load()
     message = str(caught.value)
-    assert f"{busy.url}/mnist/{IMAGES}: HTTP 503 Service Unavailable, 4 times" in message
+    assert f"{busy.url}/mnist/{IMAGES}: HTTP 503 Service Unavailable, 6 times" in message
     assert f"{gone.url}/mnist/{IMAGES}: HTTP 404" in message and "secret" not in message
     assert f"{dead.url}/mnist/{IMAGES}: cannot connect" in message
     assert f"nonsense/mnist/{IMAGES}: Invalid URL" in message

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from feedmill.catalog import cached_splits, decoding, folders
 from feedmill.catalog.mirrors import Mirrors, base_urls, is_offline, without_credentials
 from feedmill.catalog.named_datasets import Download, NamedDataset, pieces_of
+from feedmill.catalog.partial import is_unpacked
 from feedmill.catalog.search import Rejection, Search
 from feedmill.errors import DownloadError, warn
 from feedmill.kernels.codes import Array
@@ -128,7 +129,8 @@ class _Fetcher:
             return False
         # Beside a damaged twin or another dataset's files, a download would make a mixture.
         twins = [r for r in self._rejected_in_root if f"{r.file}.gz" == download.name]
-        target = os.path.join(self._root, download.name)
+        is_plain = is_unpacked(download, LocalFile(path).read(0, 1))
+        target = os.path.join(self._root, download.name.removesuffix(".gz" * is_plain))
         if twins or os.path.lexists(target) or wrong_label_files(self._root, self._dataset):
             return False
         try:

@@ -65,9 +65,9 @@ class Search:
             if under_any_name:
                 self._examine_by_size(paths)
 
-    def examine(self, path: str, is_chosen: bool = False) -> None:
+    def examine(self, path: str, is_chosen: bool = False, name: str | None = None) -> None:
         """Take what is wanted from one file, if its name, or the user's choice, suggests any."""
-        name = os.path.basename(path)
+        name = name or os.path.basename(path)
         file = plain_name(name) if plain_name(name) in self._dataset.files else None
         try:
             if file in self._wanted:

@@ -13,9 +13,12 @@ import requests
 import urllib3
 
 from feedmill._version import VERSION
-from feedmill.catalog.named_datasets import Download
+from feedmill.catalog.partial import PartialDownload, is_unpacked
+from feedmill.catalog.session import Session
 from feedmill.formats.diagnosis import Content, content_kind
-from feedmill.storage.files import LocalFile, MemoryFile
+from feedmill.storage import retries
+from feedmill.storage.files import MemoryFile
+from feedmill.storage.remote.urls import local_path
 
 # A mirror gets little patience while another is left to try.
 HASTY_TIMEOUT_SECONDS = 10.0
@@ -23,7 +26,6 @@ PATIENT_TIMEOUT_SECONDS = 30.0
 CRAWL_WINDOW_SECONDS = 5.0
 CRAWL_BYTES_PER_SECOND = 100_000
 _WINDOWS_WORTH_WAITING = 4  # A slow transfer that is this near its end is left to finish.
-_UNKNOWN_SIZE_BYTES = 64 << 20  # Above every download whose size the catalogue lacks.
 _PIECE_BYTES = 1 << 18
 
 Verdict = Literal["retry", "postpone", "abandon"]
@@ -32,38 +34,109 @@ Verdict = Literal["retry", "postpone", "abandon"]
 class TransferError(Exception):
     """Why a request did not complete the file, and what to do about its mirror."""
 
-    def __init__(self, reason: str, verdict: Verdict, wait: float = 0.0) -> None:
+    def __init__(self, reason: str, verdict: Verdict, seconds_asked: float = 0.0) -> None:
         super().__init__(reason)
         self.verdict = verdict
-        self.wait = wait  # Seconds that the server asked for.
+        self.seconds_asked = seconds_asked  # By Retry-After.
 
 
-def size_of(partial: str) -> int:
-    return os.path.getsize(partial) if os.path.exists(partial) else 0
+class Transfer:
+    """The requests for one file at one mirror. `show` gets the file's size as it grows."""
 
+    def __init__(self, url: str, partial: PartialDownload, show: Callable[[int], None]) -> None:
+        self._url = url
+        self._partial = partial
+        self._show = show
+        self._redirect: str | None = None  # Where the last useful request was sent.
 
-def transfer(
-    url: str, download: Download, partial: str, is_patient: bool, show: Callable[[int], None]
-) -> None:
-    """Complete and verify `partial`, or raise TransferError. `show` gets its size as it grows."""
-    offset = size_of(partial)
-    with _network_errors(), requests.Session() as session:
-        with _request(session, url, offset, is_patient) as reply:
-            start = _start_of(reply, download, partial)
-            is_whole = _receive(reply, download, partial, start, is_patient, show)
-        if download.matches(LocalFile(partial)) or _decode(reply, download, partial):
+    def attempt(self, is_patient: bool) -> None:
+        """Complete and verify the file, or raise TransferError."""
+        partial = self._partial
+        if self._url.lower().startswith("file:"):
+            start, is_whole = 0, self._copy()
+        else:
+            with _network_errors(), Session() as session, self._reply(session, is_patient) as reply:
+                start, is_whole = self._receive(reply, is_patient)
+                if _is_encoded(reply):
+                    _undo_second_gzip(partial)
+        if partial.is_verified():
             return
-    size = size_of(partial)
-    if not is_whole and size < (download.size or _UNKNOWN_SIZE_BYTES):
-        raise TransferError(f"the reply stopped after {size:,} bytes", "retry")
-    os.remove(partial)
-    reason = f"wrong content: its {size:,} bytes do not have the known digest"
-    # After a resumption the fault may lie in the earlier bytes, which this mirror did not send.
-    raise TransferError(reason, "retry" if start else "abandon")
+        size = partial.size
+        if not is_whole and size < partial.most_bytes(
+            is_unpacked(partial.download, partial.head())
+        ):
+            raise TransferError(f"the reply stopped after {size:,} bytes", "retry")
+        partial.discard()
+        reason = f"wrong content: its {size:,} bytes do not have the known digest"
+        # After a resumption the fault may lie in the earlier bytes, which this mirror did not send.
+        raise TransferError(reason, "retry" if start else "abandon")
+
+    def _copy(self) -> bool:
+        try:
+            source = open(local_path(self._url), "rb")  # noqa: SIM115
+        except (OSError, ValueError) as error:
+            raise TransferError(getattr(error, "strerror", None) or str(error), "abandon") from None
+        most = max(map(self._partial.most_bytes, (False, True)))
+        with source, open(self._partial.path, "wb") as file:
+            while file.tell() <= most and file.write(source.read(_PIECE_BYTES)):
+                self._show(file.tell())
+        return True
+
+    def _reply(self, session: Session, is_patient: bool) -> requests.Response:
+        redirect, self._redirect = self._redirect, None
+        reply = _request(
+            session, redirect or self._url, self._partial.size, is_patient, bool(redirect)
+        )
+        if redirect and not reply.ok and not retries.is_transient(reply.status_code):
+            reply.close()  # It has expired.
+            reply = _request(session, self._url, self._partial.size, is_patient)
+        if reply.ok and (reply.history or reply.url == redirect):
+            self._redirect = reply.url
+        return reply
+
+    def _receive(self, reply: requests.Response, is_patient: bool) -> tuple[int, bool]:
+        """Store the body as it was sent. Returns where it began, and whether the file ends."""
+        partial = self._partial
+        start, total = _range_of(reply, partial)
+        # read1 returns whatever has come, so that a trickle is noticed.
+        piece = reply.raw.read1(_PIECE_BYTES, decode_content=False)
+        if not start and content_kind(piece[:512]) is Content.WEB_PAGE:
+            raise TransferError("wrong content: a web page", "abandon")
+        unpacked = is_unpacked(partial.download, partial.head() if start else piece)
+        most = expected = partial.most_bytes(unpacked)
+        if _is_encoded(reply):
+            most = max(expected, partial.most_bytes(True)) * 101 // 100 + 1024
+        elif total is not None and not partial.may_have(total, unpacked):
+            if start and partial.may_have(total, not unpacked):
+                partial.discard()
+                raise TransferError("only one of two mirrors has unpacked the file", "retry")
+            known = partial.most_bytes(False)
+            raise TransferError(f"wrong content: {total:,} bytes, not {known:,}", "abandon")
+        size, window = start, (time.monotonic(), start)
+        with open(partial.path, "ab") as file:
+            if piece:
+                file.truncate(start)
+            while piece:
+                size += len(piece)
+                if size > most:
+                    file.truncate(start)
+                    raise TransferError(f"wrong content: more than {expected:,} bytes", "abandon")
+                file.write(piece)
+                file.flush()  # What has come survives a kill.
+                self._show(size)
+                if (seconds := time.monotonic() - window[0]) >= CRAWL_WINDOW_SECONDS:
+                    if not is_patient:
+                        _check_speed((size - window[1]) / seconds, expected - size)
+                    window = time.monotonic(), size
+                piece = reply.raw.read1(_PIECE_BYTES, decode_content=False)
+        if reply.status_code == 206:
+            return start, size == total
+        # Without either header, a dropped connection looks like the end.
+        return start, size > 0 and (total is not None or reply.raw.chunked)
 
 
 def _request(
-    session: requests.Session, url: str, offset: int, is_patient: bool
+    session: Session, url: str, offset: int, is_patient: bool, is_redirect: bool = False
 ) -> requests.Response:
     headers = {"Accept-Encoding": "identity", "User-Agent": f"feedmill/{VERSION}"}
     if offset:
@@ -76,9 +149,11 @@ def _request(
         PATIENT_TIMEOUT_SECONDS if is_patient else HASTY_TIMEOUT_SECONDS,
     )
     try:
-        return session.get(
-            url, headers=headers, stream=True, timeout=timeout, verify=authorities or True
-        )
+        request = session.prepare_request(requests.Request("GET", url, headers))
+        if is_redirect:
+            request.url = url
+        settings = session.merge_environment_settings(url, {}, True, authorities or True, None)
+        return session.send(request, timeout=timeout, **settings)
     except requests.RequestException:
         raise
     except (OSError, ValueError) as error:  # A CA file that is absent, or a malformed redirect.
@@ -90,10 +165,10 @@ def _network_errors() -> Iterator[None]:
     try:
         yield
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-        raise _judged(error) from None
+        raise _classified(error) from None
 
 
-def _judged(error: Exception) -> TransferError:
+def _classified(error: Exception) -> TransferError:
     cause: BaseException = error
     while inner := cause.__cause__ or cause.__context__:
         if not isinstance(inner, OSError | urllib3.exceptions.HTTPError):
@@ -123,9 +198,9 @@ def _number(reply: requests.Response, header: str) -> int | None:
     return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
 
 
-def _start_of(reply: requests.Response, download: Download, partial: str) -> int:
-    """Where in the file the reply's body begins, if its headers give no reason to refuse it."""
-    status, offset = reply.status_code, size_of(partial)
+def _range_of(reply: requests.Response, partial: PartialDownload) -> tuple[int, int | None]:
+    """Where in the file the reply's body begins, and the file's size if the reply tells it."""
+    status, offset = reply.status_code, partial.size
     words = f"HTTP {status} {responses.get(status, '')}".strip()
     start, total = 0, _number(reply, "Content-Length")
     given = re.fullmatch(
@@ -134,54 +209,14 @@ def _start_of(reply: requests.Response, download: Download, partial: str) -> int
     if status == 206 and given and int(given[1]) <= offset:
         start, total = int(given[1]), None if given[2] == "*" else int(given[2])
     elif status in (206, 416) and offset:
-        os.remove(partial)
+        partial.discard()
         raise TransferError(f"{words}, so the download starts afresh", "retry")
-    elif status >= 500 or status in (408, 429):
-        raise TransferError(words, "retry", _number(reply, "Retry-After") or 0)
+    elif retries.is_transient(status):
+        asked = retries.seconds_asked(reply.headers.get("Retry-After"), reply.headers.get("Date"))
+        raise TransferError(words, "retry", asked)
     elif status != 200:
         raise TransferError(words, "abandon")
-    if None not in (total, download.size) and total != download.size and not _is_encoded(reply):
-        kind = "a web page of " if "html" in reply.headers.get("Content-Type", "") else ""
-        raise TransferError(
-            f"wrong content: {kind}{total:,} bytes, not {download.size:,}", "abandon"
-        )
-    return start
-
-
-def _receive(
-    reply: requests.Response,
-    download: Download,
-    partial: str,
-    start: int,
-    is_patient: bool,
-    show: Callable[[int], None],
-) -> bool:
-    """Store the body as it was sent. Returns whether the reply says that this is all the file."""
-    expected = download.size or _UNKNOWN_SIZE_BYTES
-    most = expected + (expected // 100 + 1024 if _is_encoded(reply) else 0)
-    size, window = start, (time.monotonic(), start)
-    with open(partial, "ab") as file:
-        # read1 returns whatever has come, so that a trickle is noticed.
-        while piece := reply.raw.read1(_PIECE_BYTES, decode_content=False):
-            if size == start:
-                if not start and content_kind(piece[:512]) is Content.WEB_PAGE:
-                    raise TransferError("wrong content: a web page", "abandon")
-                file.truncate(start)
-            size += len(piece)
-            if size > most:
-                file.truncate(start)
-                raise TransferError(f"wrong content: more than {expected:,} bytes", "abandon")
-            file.write(piece)
-            file.flush()  # What has come survives a kill.
-            show(size)
-            if (seconds := time.monotonic() - window[0]) >= CRAWL_WINDOW_SECONDS:
-                if not is_patient:
-                    _check_speed((size - window[1]) / seconds, expected - size)
-                window = time.monotonic(), size
-    if reply.status_code == 206:
-        return reply.headers["Content-Range"].endswith(f"/{size}")
-    # Without either header, a dropped connection looks like the end.
-    return size > 0 and ("Content-Length" in reply.headers or reply.raw.chunked)
+    return start, total
 
 
 def _check_speed(rate: float, remaining: int) -> None:
@@ -190,16 +225,13 @@ def _check_speed(rate: float, remaining: int) -> None:
         raise TransferError(f"too slow ({rate / 1000:,.1f} kB/s)", "postpone")
 
 
-def _decode(reply: requests.Response, download: Download, partial: str) -> bool:
+def _undo_second_gzip(partial: PartialDownload) -> None:
     """Undo a Content-Encoding that was real. More often it only labels a .gz file as gzip."""
-    if not _is_encoded(reply):
-        return False
-    with open(partial, "r+b") as file, contextlib.suppress(zlib.error):
-        most = (download.size or _UNKNOWN_SIZE_BYTES) + 1
-        content = zlib.decompressobj(wbits=31).decompress(file.read(), most)
-        if download.matches(MemoryFile(partial, content)):
+    with open(partial.path, "r+b") as file, contextlib.suppress(zlib.error):
+        content = zlib.decompressobj(wbits=31).decompress(
+            file.read(), partial.most_bytes(False) + 1
+        )
+        if partial.download.matches(MemoryFile(partial.path, content)):
             file.seek(0)
             file.write(content)
             file.truncate()
-            return True
-    return False

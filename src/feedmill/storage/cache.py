@@ -21,6 +21,8 @@ from feedmill.storage.drafts import Draft, Sink, hidden_path, left_by_killed_wri
 from feedmill.storage.files import File, LocalFile
 
 TOP_FOLDER = "v1"
+# A File's version begins so if what is derived from it must not outlive the process.
+THIS_RUN_ONLY = "this run only:"
 
 
 def root() -> str:
@@ -54,6 +56,10 @@ def writable_folder(*parts: str) -> str:
         os.makedirs(folder, exist_ok=True)
         if os.access(folder, os.W_OK):
             return folder
+    return _temporary_folder(*parts)
+
+
+def _temporary_folder(*parts: str) -> str:
     folder = os.path.join(_temporary_root(), *parts)
     os.makedirs(folder, exist_ok=True)
     return folder
@@ -82,19 +88,22 @@ class CacheEntry:
     """
 
     def __init__(self, files: Sequence[File], kind: str, *, version: int) -> None:
-        self._parts = "derived", _digest([file.address for file in files])
+        addresses, versions = [f.address for f in files], [f.version() for f in files]
+        self._is_temporary = any(text.startswith(THIS_RUN_ONLY) for text in versions)
+        self._parts = "derived", _digest(addresses + versions * self._is_temporary)
         self._kind = kind
-        self._name = f"{kind}.{_digest([str(version), *(file.version() for file in files)])}"
+        self._name = f"{kind}.{_digest([str(version), *versions])}"
 
     @property
     def path(self) -> str:
-        """Where the entry is if an earlier run built it."""
-        return os.path.join(root(), TOP_FOLDER, *self._parts, self._name)
+        """Where the entry is if it has been built."""
+        top = _temporary_root() if self._is_temporary else os.path.join(root(), TOP_FOLDER)
+        return os.path.join(top, *self._parts, self._name)
 
     @contextlib.contextmanager
     def building(self) -> Iterator[str]:
         """Yields a path to publish the entry at. Look first: it may be there by now."""
-        folder = writable_folder(*self._parts)
+        folder = (_temporary_folder if self._is_temporary else writable_folder)(*self._parts)
         with locked(os.path.join(folder, self._kind)):
             with contextlib.suppress(OSError):
                 for name in os.listdir(folder):

@@ -15,7 +15,7 @@ from feedmill.storage.drafts import left_by_killed_writers
 from feedmill.storage.files import LocalFile
 from feedmill.storage.output import Publication
 from feedmill.storage.remote.urls import is_url
-from feedmill.storage.scattered import at_once
+from feedmill.storage.scattered import in_parallel
 
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 
@@ -170,7 +170,7 @@ class _BucketFolderPublication(FolderPublication):
             self._volume.put(os.path.join(self._path, name), LocalFile(path).read())
 
         self._volume.remove(self._replaced)
-        at_once(
+        in_parallel(
             upload, [os.path.join(f, n) for f, _, names in os.walk(self._hidden) for n in names]
         )
 

@@ -61,17 +61,17 @@ class Place:
         """A file's folders and name below the place. Outside a tree, just its name."""
         if not self.is_tree:
             return (file.name,)
-        return tuple(file.path[len(self.path) :].replace(os.sep, "/").strip("/").split("/"))
+        return tuple(filter(None, file.path[len(self.path) :].replace(os.sep, "/").split("/")))
 
 
 def as_path(path: PathArgument) -> str:
-    """A path argument as text, with `~` expanded."""
+    """A path argument as text, with `~` expanded and a file:// address made a path."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"expected a path as str or PathLike, not {type(path).__name__}")
     text = os.fsdecode(path)
     if not text:
         raise ValueError("the path is empty; use '.' for the current folder")
-    return os.path.expanduser(text)
+    return os.path.expanduser(urls.local_path(text))
 
 
 def as_output(path: PathArgument) -> str:

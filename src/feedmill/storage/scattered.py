@@ -26,7 +26,7 @@ class _Readable(Protocol):
     def note_scattered_read(self) -> None: ...
 
 
-def at_once(request: Callable[[T], object], items: Sequence[T]) -> None:
+def in_parallel(request: Callable[[T], object], items: Sequence[T]) -> None:
     """Make a request for each item. After a failure, no more are begun."""
     if len(items) < 2:
         for item in items:
@@ -56,7 +56,7 @@ def read_scattered(
         is_sparse = len(span.parts) == 1 or wanted < (span.stop - span.start) // 2
         if is_sparse and wanted < min(span.file.size // 2, _SMALL_BYTES):
             span.file.note_scattered_read()
-    at_once(lambda span: span.read(view(out)), spans)
+    in_parallel(lambda span: span.read(view(out)), spans)
 
 
 class _Span:

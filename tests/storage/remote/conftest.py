@@ -29,7 +29,7 @@ def _no_outside_world(oracle):
         patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
         patch.setenv("AWS_CONFIG_FILE", os.devnull)
         patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
-        patch.setattr("feedmill.storage.remote.store.FIRST_PAUSE", 0.001)
+        patch.setattr("feedmill.storage.retries.FIRST_PAUSE_SECONDS", 0.001)
         yield
 
 
@@ -156,3 +156,13 @@ def rows():
         return {"image": pixels, "label": np.arange(count) % 10}
 
     return make
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The seconds that retries would have waited."""
+    waited = []
+    monkeypatch.setattr(
+        "feedmill.storage.retries.time", SimpleNamespace(sleep=waited.append, time=time.time)
+    )
+    return waited

@@ -1,11 +1,12 @@
+import email.utils
 import io
 import json
 import multiprocessing
 import pickle
 import random
 import shutil
+import time
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,7 +14,10 @@ from numpy.testing import assert_equal
 
 import feedmill as fm
 from feedmill.errors import FeedmillWarning
+from feedmill.storage.places import locate
 from feedmill.storage.remote.stream import PIECE_BYTES, ReadAhead
+from feedmill.storage.remote.urls import using_options
+from feedmill.storage.tar_listing import list_tar
 
 SHARD = r"-of-\d+(\.tfrecord(\.gz)?)?$"
 
@@ -128,18 +132,72 @@ def test_dropped_connections_and_server_errors_are_retried(remote, local, rows):
     assert not left
 
 
-def test_a_listing_of_more_than_a_thousand_objects_is_whole(s3, local):
-    with fm.RecordWriter(local / "one") as writer:
-        writer.write(b"x")
-    content = (local / "one").read_bytes()
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda n: s3.put(f"part-{n}.tfrecord", content), range(1010)))
-    from feedmill.formats.discovery import discover
-    from feedmill.storage.remote.urls import using_options
+def test_a_server_that_drops_every_reply_is_read_piece_by_piece(remote, local, rows, pauses):
+    fm.write(rows(30), local / "a.tfrecord")
+    remote.upload(local)
+    remote.server.fault = lambda request: "cut" if "Range" in request.headers else None
+    assert_equal(remote.open("a.tfrecord")[:], rows(30))
+    assert pauses and not any(pauses)
 
+
+def test_retry_after_is_honoured_up_to_a_minute(remote, pauses):
+    remote.put("a.csv", b"a,b\n1,2\n")
+    soon = email.utils.formatdate(time.time() + 50, usegmt=True)
+    asking = [
+        (429, {"Retry-After": "7"}),
+        (503, {"Retry-After": soon}),
+        (503, {"Retry-After": 999}),
+    ]
+    remote.server.fail_in_turn(asking)
+    assert len(remote.open("a.csv")) == 1
+    assert pauses[0] == 7 and 30 < pauses[1] <= 50 and pauses[2] == 60
+
+
+def test_a_doubled_slash_is_a_single_one(remote, local, rows):
+    fm.write(rows(4), local / "a/b/train.tfrecord", shards=2)
+    remote.upload(local)
+    for name in ("a//b/train.tfrecord", "/a/b//train@2", "a//b//", "a//*/train-*"):
+        assert_equal(remote.open(name)[:], rows(4), name)
+
+
+def test_a_key_that_really_has_a_doubled_slash_is_read(s3, web):
+    s3.put("a//b.csv", b"a,b\n1,2\n")
+    assert len(fm.open(f"{s3.url}/a//b.csv", storage_options=s3.options)) == 1
+    (web.folder / "a").mkdir()
+    (web.folder / "a/b.csv").write_text("a,b\n1,2\n")
+    web.fault = lambda request: None if request.path == "/a//b.csv?sig=1" else 403
+    assert len(fm.open(f"{web.url}/a//b.csv?sig=1")) == 1
+
+
+def test_a_tar_is_listed_once_and_read_in_place(remote, local, cache):
+    for number in range(300):
+        (local / f"{number:03}").write_bytes(bytes([number % 256]) * 5000)
+    with open(shutil.make_archive(local.parent / "a", "tar", local), "rb") as archive:
+        remote.put("a.tar", archive.read())
+    for most_requests in (20, 2):
+        remote.server.reset()
+        with using_options(remote.options):
+            listing = list_tar(locate(f"{remote.url}/a.tar").stored[0])
+        assert len(remote.server.reads()) <= most_requests
+        assert listing.content.read(int(listing.offsets[listing.names().index("007")]), 1) == b"\7"
+    assert sum(path.stat().st_size for path in cache.rglob("*") if path.is_file()) < 10_000
+
+
+def test_a_listing_of_several_pages_is_whole(s3, oracle, monkeypatch):
+    for number in range(25):
+        s3.put(f"part-{number}.tfrecord", b"x")
+
+    client = oracle("aiobotocore.client").AioBaseClient
+    call = client._make_api_call
+
+    def in_small_pages(self, name, keywords):
+        return call(self, name, keywords | {"MaxKeys": 10} if name == "ListObjectsV2" else keywords)
+
+    monkeypatch.setattr(client, "_make_api_call", in_small_pages)
     with using_options(s3.options):
         for path in (s3.url, f"{s3.url}/part-*"):
-            assert discover(path).file_count == 1010
+            assert len(locate(path).files) == 25
+    assert sum("continuation-token" in seen.path for seen in s3.server.seen) == 4
     assert len(s3.server.seen) < 20
 
 

@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pytest
 from numpy.testing import assert_equal
+from remote_servers import FileServer
 
 import feedmill as fm
 from feedmill.cli import main
 from feedmill.errors import FeedmillWarning
+from feedmill.storage import retries
 
 SECRET = "hunter" + "2"  # In two parts, since a traceback quotes its source.
 
@@ -50,7 +52,7 @@ def test_without_versions_nothing_is_taken_from_the_cache(web, rows, cache):
             assert list(fm.open(f"{web.url}/a.tfrecord").schema) == ["ab"[seed]]
 
 
-@pytest.mark.parametrize("fault", ["shift", "cut", "drop", 503])
+@pytest.mark.parametrize("fault", ["shift", "empty", "drop", 503])
 def test_a_lasting_fault_is_an_error_and_never_other_bytes(web, rows, fault):
     fm.write(rows(100), web.folder / "a.npz")
     dataset = fm.open(f"{web.url}/a.npz")
@@ -88,6 +90,74 @@ def test_a_new_signature_keeps_the_cache_but_another_query_does_not(web, rows, c
         assert len([p for p in cache.rglob("index.*") if p.suffix != ".lock"]) == indexes
 
 
+TABLE = "a,b\n" + "".join(f"{n:04},{n:04}\n" for n in range(1000))
+
+
+def test_a_reply_without_a_length_is_warned_of_and_not_kept(web, cache):
+    (web.folder / "t.csv").write_text(TABLE)
+    web.has_ranges, web.has_lengths = False, lambda request: False
+    for fault, count in [("cut", 500), (None, 1000)]:
+        web.fault = lambda request, fault=fault: fault
+        with pytest.warns(FeedmillWarning, match="t.csv is sent without its length"):
+            assert len(fm.open(f"{web.url}/t.csv")) == count
+        assert not [path for path in cache.rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize("tells", [lambda r: r.command == "HEAD", lambda r: "Range" in r.headers])
+def test_a_length_from_any_reply_is_checked(web, cache, tells):
+    (web.folder / "t.csv").write_text(TABLE)
+    web.has_ranges, web.has_lengths = False, tells
+    web.fault = lambda request: "cut"
+    with pytest.raises(ConnectionError, match="5,002 bytes came instead of 10,004"):
+        fm.open(f"{web.url}/t.csv")
+    web.fault = lambda request: None
+    assert len(fm.open(f"{web.url}/t.csv")) == 1000
+
+
+def test_ranges_that_are_shorter_than_was_asked_for(web, rows, pauses):
+    fm.write(rows(30), web.folder / "a.tfrecord")
+    web.longest_range = 5000
+    assert_equal(fm.open(f"{web.url}/a.tfrecord")[:], rows(30))
+    assert not pauses
+
+
+def test_retry_after_as_a_date_goes_by_the_servers_clock():
+    later, now = "Wed, 21 Oct 2015 07:28:20 GMT", "Wed, 21 Oct 2015 07:28:00 GMT"
+    assert retries.seconds_asked(later, now) == 20
+    assert retries.seconds_asked(later, None) == retries.seconds_asked("soon", now) == 0
+
+
+def test_a_redirect_is_followed_as_spelled_until_it_expires(web, local, rows):
+    fm.write(rows(300), local / "a~b.tfrecord")
+    with FileServer(local) as blobs:
+        signed = ["/a%7eb.tfrecord?name=a%2Fb%3B&sig=x%2By%3D"]
+        blobs.fault = lambda request: None if request.path == signed[0] else 403
+        web.fault = lambda r: (302, {"Location": blobs.url + signed[0]}) if r.path == "/a" else 404
+        options = {"client_kwargs": {"headers": {"Authorization": SECRET}}}
+        dataset = fm.open(f"{web.url}/a", storage_options=options)
+        for asked in (1, 2):
+            assert next(iter(fm.Loader(dataset, 300)))["label"].tolist() == [*range(10)] * 30
+            assert [seen.path for seen in web.seen].count("/a") == asked
+            signed[0] += "1"
+    assert all(seen.headers["Authorization"] == SECRET for seen in web.seen)
+    assert not any("Authorization" in seen.headers for seen in blobs.seen)
+
+
+def test_endless_redirects_are_an_error(web):
+    web.fault = lambda request: (307, {"Location": "a b"})
+    with pytest.raises(OSError, match="redirected more than"):
+        fm.open(f"{web.url}/a")
+
+
+@pytest.mark.parametrize(("name", "shards"), [("a.tfrecord", None), ("a@2.tfrecord", 2)])
+def test_a_data_file_that_is_refused_is_not_called_removed(web, rows, name, shards):
+    fm.write(rows(3), web.folder / "a.tfrecord", shards=shards)
+    web.fault = lambda r: 403 if r.path.endswith(".tfrecord") and "@" not in r.path else None
+    for web.has_index in (True, False):
+        with pytest.raises(PermissionError, match="Access was refused"):
+            fm.open(f"{web.url}/{name}")[:]
+
+
 def failure_of(function, *arguments, **options):
     with pytest.raises((OSError, ValueError, TypeError, fm.FeedmillError)) as caught:
         function(*arguments, **options)
@@ -108,7 +178,9 @@ def test_addresses_that_are_refused_show_no_secret(rows):
     for path, words in [
         (f"s3://key:a/{SECRET}@bucket/a.tfrecord", "takes no credentials"),
         (f"gs://bucket/a?X-Goog-Signature={SECRET}", "takes no credentials"),
-        (f"ftp://me:{SECRET}@127.0.0.1/a", "addresses only"),
+        (f"nonsense://me:{SECRET}@127.0.0.1/a", "nonsense://"),
+        (f"simplecache::https://me:{SECRET}@127.0.0.1/a?sig={SECRET}", "chained"),
+        (f"zip://a.csv::s3://key:{SECRET}@bucket/a.zip", "chained"),
         (Path(f"https://127.0.0.1/a?sig={SECRET}"), "pass it as a str"),
     ]:
         assert words in str(failure_of(fm.open, path))

@@ -86,6 +86,25 @@ def test_a_set_that_is_half_published_does_not_open(s3, rows, format, victim):
     assert_equal(fm.open(s3.url, storage_options=s3.options)[:], rows(6, 2))
 
 
+def test_a_doubled_slash_names_the_same_place_as_a_single_one(s3, rows):
+    paths = fm.write(rows(2), f"{s3.url}//a//b.tfrecord", storage_options=s3.options)
+    assert paths == [f"{s3.url}/a/b.tfrecord"]
+    assert s3.names() == ["a/b.tfrecord", "a/b.tfrecord.feedmill.json"]
+    with pytest.raises(FileExistsError):
+        fm.write(rows(3), f"{s3.url}/a//b.tfrecord", storage_options=s3.options)
+
+
+def test_all_parts_but_the_last_have_one_size(s3, monkeypatch):
+    """Cloudflare's R2 refuses any other upload."""
+    monkeypatch.setattr("feedmill.storage.remote.buckets._PART_BYTES", 5 << 20)
+    with fm.RecordWriter(f"{s3.url}/a", storage_options=s3.options) as writer:
+        for megabytes in (3, 4, 2, 2):
+            writer.write(bytes(megabytes << 20))
+    parts = [seen.headers for seen in s3.server.seen if "partNumber" in seen.path]
+    sizes = [int(h.get("X-Amz-Decoded-Content-Length", h.get("Content-Length"))) for h in parts]
+    assert sizes[:-1] == [5 << 20] * 2
+
+
 def test_uploads_are_retried(s3, rows):
     left = s3.server.fail_in_turn(
         [503, None, "drop", None, None, 500], lambda r: r.command == "PUT"

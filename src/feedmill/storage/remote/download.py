@@ -23,7 +23,7 @@ def downloaded(file: File, store: Store, key: str, stat: Stat) -> LocalFile:
             sink.finish()
 
     try:
-        entry = CacheEntry([file], "download", version=1)
+        entry = CacheEntry([file], "download", version=2)
         return entry.file(lambda draft: store.call(key, lambda: attempt(draft)))
     except ReplacedError:
         raise changed_error(file) from None

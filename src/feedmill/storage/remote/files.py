@@ -8,15 +8,17 @@ from typing import BinaryIO, cast
 
 from feedmill.errors import warn
 from feedmill.kernels.codes import Bytes, view
+from feedmill.storage.cache import THIS_RUN_ONLY
 from feedmill.storage.files import File, LocalFile, changed_error, is_plain_name
 from feedmill.storage.lazy import Lazy
 from feedmill.storage.remote.store import Listing, ReplacedError, Stat, Store
 from feedmill.storage.remote.stream import HEAD_BYTES, PIECE_BYTES, ReadAhead
+from feedmill.storage.unpacked import seekable
 
 _SCATTERED_READS = 100  # Fewer are a look at some rows, and no way of training.
 
 
-class Folder:
+class RemoteFolder:
     """What is known about the objects under one prefix, so that nothing is asked twice."""
 
     def __init__(self, store: Store, key: str) -> None:
@@ -40,11 +42,11 @@ class Folder:
             if found is None or not found.files:
                 return None
             names = {key[len(self.key) :]: stat for key, stat in found.files.items()}
-            return [self.promised(name, stat) for name, stat in names.items()]
+            return [self.expected_file(name, stat) for name, stat in names.items()]
 
         return self._listed.get(ask)
 
-    def promised(self, name: str, stat: Stat | None = None) -> "RemoteFile":
+    def expected_file(self, name: str, stat: Stat | None = None) -> "RemoteFile":
         """A file that should be there. If it is not, its first use says so."""
         known = self._known.get(dict)
         file = known[name] = known.get(name) or RemoteFile(self, name, stat)
@@ -54,19 +56,21 @@ class Folder:
 class RemoteFile(File):
     is_local = False
 
-    def __init__(self, folder: Folder, name: str, stat: Stat | None) -> None:
+    def __init__(self, folder: RemoteFolder, name: str, stat: Stat | None) -> None:
         self._folder = folder
         self._store = folder.store
         self._key = folder.key + name
         self._stat = stat
         self._check: Callable[[File], None] | None = None
         self._copy: LocalFile | None = None
+        self._copy_size: int | None = None
         self._unique = ""
         self.path = self._store.path(self._key)
 
     @property
     def address(self) -> str:
-        return self._store.address(self._key)
+        is_decoded = self._stat and self._stat.is_gzip_encoded
+        return self._store.address(self._key) + "#decoded" * bool(is_decoded)
 
     def _pinned(self) -> Stat:
         if self._stat is None:
@@ -77,22 +81,32 @@ class RemoteFile(File):
 
     @property
     def size(self) -> int:
-        size = self._pinned().size
-        return size if size >= 0 else self._downloaded().size
+        size = _content_size(self._pinned())
+        return self._downloaded().size if size is None else size
 
     @property
     def known_size(self) -> int | None:
-        return self._stat.size if self._stat and self._stat.size >= 0 else None
+        return _content_size(self._stat) if self._stat else None
+
+    @property
+    def stored_size(self) -> float:
+        return self._pinned().size if self._pinned().is_gzip_encoded else self.size
 
     def version(self) -> str:
         stat = self._pinned()
-        if not stat.tag and not self._unique:
+        if stat.tag and stat.shows_cuts:
+            return f"{stat.size} {stat.tag}"
+        if not self._unique:
             self._unique = os.urandom(16).hex()  # Nothing derived earlier can be trusted.
             warn(
                 f"{self._store.url.root} sends neither ETag nor Last-Modified, so only a change of "
                 "a file's size would be noticed, and nothing is cached between runs."
+                if stat.shows_cuts
+                else f"{self.path} is sent without its length, so a download that is cut short "
+                "would not be noticed, and nothing is cached between runs. To be sure of it, "
+                "download and check the file yourself."
             )
-        return f"{stat.size} {stat.tag or self._unique}"
+        return f"{THIS_RUN_ONLY} {self._unique}"
 
     def check_before_reading(self, check: Callable[[File], None]) -> None:
         self._check = check
@@ -100,7 +114,8 @@ class RemoteFile(File):
     def _run_check(self) -> None:
         if check := self._check:
             unchecked = RemoteFile(self._folder, self.name, self._pinned())
-            if not self._pinned().has_ranges:
+            unchecked._unique = self._unique
+            if not _is_read_in_place(self._pinned()):
                 unchecked._copy = self._downloaded()
             check(unchecked)
             self._check = None
@@ -133,7 +148,7 @@ class RemoteFile(File):
         return cast(BinaryIO, ReadAhead(self._range, self.size))
 
     def on_disk(self) -> LocalFile | None:
-        if self._pinned().has_ranges:
+        if _is_read_in_place(self._pinned()):
             return None
         self._run_check()
         return self._downloaded()
@@ -141,9 +156,18 @@ class RemoteFile(File):
     def _downloaded(self) -> LocalFile:
         from feedmill.storage.remote.download import downloaded
 
-        if self._copy is None or not self._copy.is_unchanged():
-            self._copy = downloaded(self, self._store, self._key, self._pinned())
-        return self._copy
+        if self._copy is not None and self._copy.is_unchanged():
+            return self._copy
+        stat = self._pinned()
+        if stat.is_gzip_encoded:
+            stored = RemoteFile(self._folder, self.name, stat._replace(is_gzip_encoded=False))
+            copy = cast(LocalFile, seekable(stored, "gzip").on_disk())
+        else:
+            copy = downloaded(self, self._store, self._key, stat)
+        if self._copy_size not in (None, copy.size):
+            raise changed_error(self)
+        self._copy, self._copy_size = copy, copy.size
+        return copy
 
     def note_scattered_read(self) -> None:
         self._store.scattered_reads += 1
@@ -164,6 +188,14 @@ class RemoteFile(File):
             return list(self._folder.files() or [self])
         except PermissionError:
             return [self]
+
+
+def _content_size(stat: Stat) -> int | None:
+    return None if stat.size < 0 or stat.is_gzip_encoded else stat.size
+
+
+def _is_read_in_place(stat: Stat) -> bool:
+    return stat.has_ranges and not stat.is_gzip_encoded
 
 
 @functools.lru_cache(maxsize=64)

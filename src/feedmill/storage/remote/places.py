@@ -14,11 +14,13 @@ from feedmill.storage.files import File
 from feedmill.storage.names import SIDECAR_SUFFIX, is_hidden, naturally_sorted
 from feedmill.storage.remote import urls
 from feedmill.storage.remote.buckets import S3, GoogleStorage
-from feedmill.storage.remote.files import Folder, RemoteFile
+from feedmill.storage.remote.files import RemoteFile, RemoteFolder
+from feedmill.storage.remote.general import GeneralStore
 from feedmill.storage.remote.store import Listing, Store
 from feedmill.storage.remote.web import Web, key_of
-from feedmill.storage.scattered import at_once
+from feedmill.storage.scattered import in_parallel
 
+_STORES: dict[str, type[Store]] = {"s3": S3, "gs": GoogleStorage, "http": Web, "https": Web}
 _WILDCARD = re.compile(r"[*?\[]")
 _SPEC = re.compile(r"(.*)@([0-9]{1,5})(\..*)?")
 _Kind = Literal["file", "folder", "pattern"]
@@ -33,7 +35,7 @@ def locate_all(addresses: Sequence[str]) -> dict[str, _Found]:
     def locate(address: str) -> None:
         places[address] = finder.locate(stores[address], urls.parse(address))
 
-    at_once(locate, list(stores))
+    in_parallel(locate, list(stores))
     return places
 
 
@@ -42,9 +44,17 @@ class _Finder:
 
     def __init__(self) -> None:
         self._stores: dict[object, Store] = {}
-        self._folders: dict[tuple[Store, str], Folder] = {}
+        self._folders: dict[tuple[Store, str], RemoteFolder] = {}
 
     def locate(self, store: Store, url: urls.Url) -> _Found:
+        """`a//b` is `a/b`, as in writing. Only if that is not there is it taken as spelled."""
+        if (single := url.with_single_slashes()) != url:
+            try:
+                return self.locate(store, single)
+            except ConnectionError:
+                raise
+            except OSError:
+                pass
         key = key_of(url.key) if isinstance(store, Web) else url.key
         kind, files = self._find(store, key)
         if not files:
@@ -52,11 +62,11 @@ class _Finder:
         return store.path(key), kind, naturally_sorted(files)
 
     def store(self, url: urls.Url) -> Store:
-        kind = {"s3": S3, "gs": GoogleStorage}.get(url.scheme, Web)
+        kind = _STORES.get(url.scheme, GeneralStore)
         return self._stores.setdefault(url if url.query else (url.root, url.user), kind(url))
 
-    def _folder(self, store: Store, key: str) -> Folder:
-        return self._folders.setdefault((store, key), Folder(store, key))
+    def _folder(self, store: Store, key: str) -> RemoteFolder:
+        return self._folders.setdefault((store, key), RemoteFolder(store, key))
 
     def _find(self, store: Store, key: str) -> tuple[_Kind, Sequence[File]]:
         """As on a disk, an object that exists beats any other reading of its name."""
@@ -70,7 +80,9 @@ class _Finder:
             refusal = error
         if files := self._below(store, f"{key}/" if name else key, deep=True):
             return "folder", [f for f in files if not _hides(f.path[len(store.path(key)) :], ())]
-        files = (self._shard_set(folder, name) if name else []) or self._matches(store, key)
+        files = (self._shard_set(folder, name, refusal) if name else []) or self._matches(
+            store, key
+        )
         if refusal and not files:
             raise refusal
         return "pattern", files
@@ -83,19 +95,21 @@ class _Finder:
         folders = (self._folder(store, inner).files(part) for inner, part in by_folder.items())
         return [file for files in folders for file in files or ()]
 
-    def _shard_set(self, folder: Folder, name: str) -> list[RemoteFile]:
+    def _shard_set(
+        self, folder: RemoteFolder, name: str, refusal: PermissionError | None
+    ) -> list[RemoteFile]:
         if _WILDCARD.search(name) or _WILDCARD.search(folder.key):
             return []
         listed = folder.files()
         present = [file.name for file in listed] if listed else _unlisted_names(folder, name)
         names = shards.members(name, present)
         if not names and name + SIDECAR_SUFFIX in present:
-            raise FormatError(
+            raise refusal or FormatError(
                 f"only the sidecar {name}{SIDECAR_SUFFIX} is here: the data was removed, or its "
                 "writer was stopped and left it unfinished. Write it again with overwrite=True.",
                 folder.store.path(folder.key + name),
             )
-        return [folder.promised(name) for name in names]
+        return [folder.expected_file(name) for name in names]
 
     def _matches(self, store: Store, pattern: str) -> list[RemoteFile]:
         wildcard = _WILDCARD.search(pattern)
@@ -126,22 +140,28 @@ def _fits(names: Sequence[str], pattern: Sequence[str]) -> bool:
     return fnmatch.fnmatchcase(names[0], pattern[0]) and _fits(names[1:], pattern[1:])
 
 
-def _unlisted_names(folder: Folder, name: str) -> list[str]:
+def _unlisted_names(folder: RemoteFolder, name: str) -> list[str]:
     """A set's files where a server has no index: from the count in `train@8`, or the sidecar."""
     if not isinstance(folder.store, Web):
         return []
+    refusal = None
     try:
         if spec := _SPEC.fullmatch(name):
             stem, total = spec[1], int(spec[2])
             for suffix in [spec[3]] if spec[3] else ["", ".tfrecord", ".tfrecord.gz"]:
                 names = [shards.ShardName(stem, n, total, suffix).name for n in range(total)]
-                if names and folder.file(names[0]):
-                    return names
+                try:
+                    if names and folder.file(names[0]):
+                        return names
+                except PermissionError as error:  # It may only mean that the suffix is another.
+                    refusal = error
         elif (sidecar := folder.file(name + SIDECAR_SUFFIX)) is not None:
             entries = json.loads(sidecar.read(0, limits.METADATA_BYTES))["files"]
             return [sidecar.name, *(e["name"] for e in entries if "/" not in e["name"])]
     except (PermissionError, ValueError, KeyError, TypeError):
         pass
+    if refusal:
+        raise refusal
     return []
 
 

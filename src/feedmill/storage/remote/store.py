@@ -2,40 +2,39 @@
 
 import errno
 import importlib
-import itertools
-import random
 import re
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sized
 from http import HTTPStatus
 from typing import Any, NamedTuple, TypeVar
 
 from feedmill.errors import FeedmillError
+from feedmill.storage import retries
 from feedmill.storage.lazy import Lazy
 from feedmill.storage.remote.urls import Url, options_for
 
 T = TypeVar("T")
 
-FIRST_PAUSE = 0.25  # Seconds before the first retry. Each later pause is twice as long.
 # By name, since they belong to libraries that may not be installed.
-_PASSING_FAULTS = {
+_TRANSIENT_ERRORS = {
     "ClientConnectionError",
     "ClientPayloadError",
     "ConnectionError",
     "HTTPClientError",
     "IncompleteReadError",
     "TimeoutError",
+    "TransportError",
 }
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _SECRET_OPTION = re.compile(r"key|secret|token|passw|auth|header|cookie|user", re.IGNORECASE)
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]+")
 
 
 class Stat(NamedTuple):
-    size: int
+    size: int  # -1 if the server does not tell.
     tag: str  # Changes when the object does. Empty if the server gives nothing of the kind.
     has_ranges: bool = True
+    shows_cuts: bool = True  # Whether a reply that is cut short can be told from a whole one.
+    is_gzip_encoded: bool = False  # The content is what the stored bytes unpack to.
 
 
 class Listing(NamedTuple):
@@ -46,8 +45,10 @@ class Listing(NamedTuple):
 class StatusError(Exception):
     """An HTTP status other than the one that was wanted."""
 
-    def __init__(self, status: int) -> None:
+    def __init__(self, status: int, seconds_asked: float = 0.0) -> None:
+        super().__init__(f"HTTP status {status}")
         self.status = status
+        self.seconds_asked = seconds_asked  # By Retry-After.
 
 
 class ReplacedError(Exception):
@@ -57,13 +58,15 @@ class ReplacedError(Exception):
 class Store(ABC):
     """It pickles with its options, so that another process can read too. Keys have no root."""
 
-    attempts: int
-
     def __init__(self, url: Url) -> None:
         self.url = url
-        self.options = options_for(url)
+        self.options = options_for(url, self._schemes())
         self.scattered_reads = 0
         self._system: Lazy[Any] = Lazy(per_process=True)
+
+    def _schemes(self) -> set[str]:
+        fsspec = self._library("fsspec")
+        return {*fsspec.available_protocols(), *fsspec.registry}
 
     @abstractmethod
     def _connect(self) -> Any:
@@ -78,7 +81,8 @@ class Store(ABC):
         """What is in a folder, whose key is empty or ends in a slash. None if it cannot be told."""
 
     @abstractmethod
-    def _fetch(self, key: str, stat: Stat, start: int, stop: int) -> bytes: ...
+    def _fetch(self, key: str, stat: Stat, start: int, stop: int, out: bytearray) -> None:
+        """One request, which adds to `out` as much of the range as comes, even if it fails."""
 
     @property
     def system(self) -> Any:
@@ -93,34 +97,41 @@ class Store(ABC):
     def fetch(self, key: str, stat: Stat, start: int, stop: int) -> bytes:
         """A range of just this version of an object. Raises ReplacedError."""
 
-        def whole_range() -> bytes:
-            data = self._fetch(key, stat, start, stop)
-            if len(data) != stop - start:
-                raise ConnectionError(f"{len(data):,} bytes came instead of {stop - start:,}")
-            return data
+        data = bytearray()
+
+        def fetch_rest() -> None:
+            while (offset := start + len(data)) < stop:
+                self._fetch(key, stat, offset, stop, data)
+                if start + len(data) == offset:
+                    raise ConnectionError("the reply was empty")
 
         try:
-            return self.call(key, whole_range)
+            self.call(key, fetch_rest, received=data)
         except FileNotFoundError:
             raise ReplacedError from None
+        return bytes(data)
 
-    def call(self, key: str, request: Callable[[], T], *, repeatable: bool = True) -> T:
-        """Make a request, again if its failure may pass, and word any error without secrets."""
-        for attempt in itertools.count(1):
+    def call(
+        self, key: str, request: Callable[[], T], *, repeatable: bool = True, received: Sized = b""
+    ) -> T:
+        """Make a request, again if its failure may pass, and word any error without secrets.
+
+        While `received` grows, failures do not count.
+        """
+        policy = retries.Retries()
+        while True:
             try:
                 return request()
             except (FeedmillError, ReplacedError, ImportError, MemoryError, Warning):
                 raise
             except Exception as error:
-                failure = self._worded(error, key, attempt)
+                failure = self._translated(error, key, policy.failures + 1)
+                asked = max(map(_seconds_asked, _causes(error)))
             # Outside the handler, so that the library's error, which may quote a signed address,
             # is not even its context.
-            if not isinstance(failure, ConnectionError) or not repeatable:
-                break
-            if attempt == self.attempts:
-                break
-            time.sleep(FIRST_PAUSE * 2 ** (attempt - 1) * random.SystemRandom().uniform(0.5, 1))
-        raise failure
+            is_transient = repeatable and isinstance(failure, ConnectionError)
+            if not (is_transient and policy.wait(asked, len(received))):
+                raise failure
 
     def _run(self, request: Callable[[], Coroutine[Any, Any, T]]) -> T:
         result: T = self._library("fsspec.asyn").sync(self.system.loop, request)
@@ -135,7 +146,7 @@ class Store(ABC):
                 'In a clone of feedmill, run: pip install ".[remote]"'
             ) from None
 
-    def _worded(self, error: Exception, key: str, attempts: int) -> Exception:
+    def _translated(self, error: Exception, key: str, attempts: int) -> Exception:
         causes = list(_causes(error))
         status = next(filter(None, map(_status_of, causes)), None)
         kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
@@ -147,7 +158,7 @@ class Store(ABC):
         if status in (401, 403) or kinds & {"PermissionError", "NoCredentialsError"}:
             remedy = "check the credentials and storage_options (--storage-option)"
             return PermissionError(errno.EACCES, f"Access was refused ({reason}); {remedy}", path)
-        may_pass = status in _PASSING_STATUSES if status else kinds & _PASSING_FAULTS
+        may_pass = retries.is_transient(status) if status else kinds & _TRANSIENT_ERRORS
         if may_pass and "SSLCertVerificationError" not in kinds:
             tries = f" {attempts} times" * (attempts > 1)
             message = f"The request failed{tries} ({reason}); check the address, or try later"
@@ -180,8 +191,18 @@ def _status_of(error: BaseException) -> int | None:
     elif type(error).__module__.startswith("gcsfs"):
         status = getattr(error, "code", None)
     else:
-        status = getattr(error, "status", None)
-    return status if isinstance(status, int) else None
+        status = getattr(error, "status", None) or getattr(response, "status_code", None)
+    return status if isinstance(status, int) and status >= HTTPStatus.MULTIPLE_CHOICES else None
+
+
+def _seconds_asked(error: BaseException) -> float:
+    if isinstance(error, StatusError):
+        return error.seconds_asked
+    response = getattr(error, "response", None)
+    headers = getattr(response, "headers", {})
+    if isinstance(response, dict):
+        headers = response.get("ResponseMetadata", {}).get("HTTPHeaders", {})
+    return retries.seconds_asked(headers.get("retry-after"), headers.get("date"))
 
 
 def _secrets_in(options: Mapping[str, Any], is_secret: bool = False) -> Iterator[str]:

@@ -1,20 +1,29 @@
 """Remote addresses, the secrets in them, and the `storage_options` that go with them."""
 
 import contextlib
+import dataclasses
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
+from urllib.parse import quote, urljoin
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 WEB_SCHEMES = ("http", "https")
-SCHEMES = ("s3", "gs", *WEB_SCHEMES)
+BUCKET_SCHEMES = ("s3", "gs")
 _ALIASES = {"gcs": "gs", "s3a": "s3"}
 # pathlib leaves one slash of the two.
 _START = re.compile(r"([a-z][a-z0-9+]+)://|(s3|gs|https?):[/\\]", re.IGNORECASE)
+# fsspec's `simplecache::s3://a/b` and `zip://*.csv::https://a/b.zip`.
+_CHAIN = re.compile(
+    r"(?:(?!(?:s3a?|gc?s|https?|file)://)[a-z][\w+]+://.*?|\w*cached?|[a-z][\w+]*(?=::.*:/))::",
+    re.IGNORECASE,
+)
+_FILE = re.compile(r"file:(?://([^/]*))?(/.*)", re.IGNORECASE | re.DOTALL)
+_URL_CHARACTERS = "%/:?@!$&'()*+,;=~[]"
 # A secret key may hold a slash, while `host:8333/train@8` holds no secret.
 _USER = re.compile(r"[^/?]*@|[^/@\[]*:(?![0-9]*(?:[/?]|$))[^@]*@")
 # In a bucket, a question mark is also a wildcard.
@@ -38,6 +47,34 @@ class Url:
     def __str__(self) -> str:
         return f"{self.root}/{self.key}"
 
+    def with_single_slashes(self) -> "Url":
+        """`a//b` is `a/b`, as it is on a disk."""
+        return dataclasses.replace(self, key=re.sub("/+", "/", self.key).lstrip("/"))
+
+
+def local_path(text: str) -> str:
+    """The path of a file:// address. Other text stays as it is; a chained address is refused."""
+    if (chain := _CHAIN.match(text)) and not os.path.lexists(text):
+        raise ValueError(
+            f"{redacted(text)}: chained addresses are not supported. Pass the address after "
+            f"{redacted(chain[0])!r} by itself; feedmill caches, and opens archives, on its own"
+        )
+    match = _FILE.fullmatch(text)
+    if match is None or os.path.lexists(text[: len("file:")]):
+        return text
+    from urllib.request import url2pathname
+
+    host = "" if (match[1] or "").lower() == "localhost" else match[1]
+    if host and os.name != "nt":
+        raise ValueError(f"{text} names the host {host!r}; write file:///FOLDER, or a plain path")
+    return url2pathname(f"//{host}{match[2]}" if host else "/" + match[2].lstrip("/"))
+
+
+def redirect_target(asked: str, location: str) -> str:
+    """Where a redirect leads. Its escapes stay as they are spelled, since signatures cover them."""
+    target = quote(location.partition("#")[0], _URL_CHARACTERS, errors="surrogateescape")
+    return target if _START.match(target) else urljoin(asked, target)
+
 
 def is_url(path: str) -> bool:
     match = _START.match(path)
@@ -51,7 +88,7 @@ def _split(text: str) -> Url:
     scheme = _ALIASES.get(scheme, scheme)
     user = match[0] if (match := _USER.match(rest)) else ""
     rest = rest[len(user) :]
-    if scheme in SCHEMES and scheme not in WEB_SCHEMES:
+    if scheme not in WEB_SCHEMES:
         rest, query = [*_BUCKET_QUERY.split(rest, 1), ""][:2]
     else:
         rest, _, query = rest.partition("#")[0].partition("?")
@@ -61,6 +98,13 @@ def _split(text: str) -> Url:
 
 def redacted(path: str) -> str:
     """Any path as it may be printed."""
+    if chain := _CHAIN.match(path):
+        first = chain[0].removesuffix("::")
+        return f"{_without_secrets(first)}::{redacted(path[chain.end() :])}"
+    return _without_secrets(path)
+
+
+def _without_secrets(path: str) -> str:
     if not is_url(path):
         return path
     url = _split(path)
@@ -69,13 +113,11 @@ def redacted(path: str) -> str:
 
 def parse(text: str) -> Url:
     url = _split(text)
-    if url.scheme not in SCHEMES:
-        raise ValueError(f"{url}: feedmill reads s3://, gs://, http:// and https:// addresses only")
     if not text.partition(":")[2].startswith("//"):
         raise ValueError(f"{url}: the address has lost a slash, as in a Path; pass it as a str")
-    if not url.host:
+    if not url.host and url.scheme in (*BUCKET_SCHEMES, *WEB_SCHEMES):
         raise ValueError(f"{url}: the address names no bucket or host")
-    if url.scheme not in WEB_SCHEMES and (url.user or url.query):
+    if url.scheme not in WEB_SCHEMES and (url.query or (url.user and url.scheme in BUCKET_SCHEMES)):
         raise ValueError(
             f"{url}: a bucket's address takes no credentials and no query; pass them in "
             "storage_options= (--storage-option), or in the environment"
@@ -85,9 +127,11 @@ def parse(text: str) -> Url:
 
 def parse_output(text: str) -> Url:
     url = parse(text)
-    if url.scheme in WEB_SCHEMES:
-        raise ValueError(f"{url}: HTTP is read-only; write to a disk, to s3:// or to gs://")
-    return url
+    if url.scheme not in BUCKET_SCHEMES:
+        raise ValueError(
+            f"{url}: {url.scheme}:// is read-only here; write to a disk, to s3:// or to gs://"
+        )
+    return url.with_single_slashes()
 
 
 # By the root that they are for; "" is any.
@@ -114,8 +158,9 @@ def using_options(options: StorageOptions, only_for: str | None = None) -> Itera
         _options.reset(token)
 
 
-def options_for(url: Url) -> dict[str, Any]:
+def options_for(url: Url, schemes: Collection[str]) -> dict[str, Any]:
     """Options under a scheme's name, as in `{"s3": {...}}`, are for that scheme alone."""
     by_root = _options.get() or {}
     given = {_ALIASES.get(k, k): v for k, v in by_root.get(url.root, by_root.get("", {})).items()}
-    return {k: v for k, v in given.items() if k not in SCHEMES} | dict(given.get(url.scheme, {}))
+    own = {k: v for k, v in given.items() if k in schemes and isinstance(v, Mapping)}
+    return {k: v for k, v in given.items() if k not in own} | dict(own.get(url.scheme, {}))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from feedmill.storage.disk import Volume, Writable
@@ -9,9 +10,9 @@ from feedmill.storage.files import File
 from feedmill.storage.lazy import Lazy
 from feedmill.storage.remote import urls
 from feedmill.storage.remote.buckets import S3, Bucket, GoogleStorage, Upload
-from feedmill.storage.remote.files import Folder
+from feedmill.storage.remote.files import RemoteFolder
 from feedmill.storage.remote.store import Listing
-from feedmill.storage.scattered import at_once
+from feedmill.storage.scattered import in_parallel
 
 
 class BucketVolume(Volume):
@@ -23,7 +24,7 @@ class BucketVolume(Volume):
         self._listings: Lazy[dict[str, Listing]] = Lazy()
 
     def _key(self, path: str) -> str:
-        return "".join(path.replace(os.sep, "/").split("/", 3)[3:])
+        return "".join(re.sub("/+", "/", path.replace(os.sep, "/")).split("/", 2)[2:])
 
     def _listing(self, folder: str) -> Listing:
         listings = self._listings.get(dict)
@@ -61,7 +62,7 @@ class BucketVolume(Volume):
         name = key.rpartition("/")[2]
         folder = key.removesuffix(name)
         listing = self._listings.get(dict).get(folder)
-        return Folder(self._bucket, folder).promised(
+        return RemoteFolder(self._bucket, folder).expected_file(
             name, listing.files.get(key) if listing else None
         )
 
@@ -97,7 +98,7 @@ class BucketVolume(Volume):
             self._bucket.remove(source)
 
         self.refresh()
-        at_once(move_one, pairs)
+        in_parallel(move_one, pairs)
 
     def remove(self, paths: Iterable[str]) -> None:
-        at_once(self._bucket.remove, list(map(self._key, paths)))
+        in_parallel(self._bucket.remove, list(map(self._key, paths)))
