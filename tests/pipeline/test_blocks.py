@@ -1,13 +1,16 @@
 """`shuffle="blocks"` keeps the guarantees of the full shuffle, with reading in order alone."""
 
+import itertools
 import json
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
+from remote_servers import FileServer
 
 import feedmill as fm
-from feedmill.pipeline import blocks
+from feedmill.pipeline import blocks, windows
 
 
 def collection(folder, length, shards):
@@ -28,7 +31,7 @@ def with_seeds(batch, seeds):
 def test_every_row_once_in_equal_steps_and_exact_resume(tmp_path, monkeypatch, length, remainder):
     rng = random.Random(f"{length}{remainder}")
     monkeypatch.setattr(blocks, "SIDE_BY_SIDE", 3)
-    monkeypatch.setattr(blocks, "_MOST_WINDOW_ROWS", rng.randint(3, 40))
+    monkeypatch.setattr(windows, "_MOST_WINDOW_ROWS", rng.randint(3, 40))
     stored = collection(tmp_path, length, rng.randint(1, 9))
     for ds in (stored, fm.from_arrays(n=np.arange(length))):
         ds, ranks, size = ds.map(with_seeds, random=True), rng.randint(1, 4), rng.randint(1, 12)
@@ -56,7 +59,7 @@ def test_every_row_once_in_equal_steps_and_exact_resume(tmp_path, monkeypatch, l
 
 def test_resume_with_another_batch_size_and_window_but_not_other_ranks(tmp_path, monkeypatch):
     ds = collection(tmp_path, 500, 20)
-    monkeypatch.setattr(blocks, "_MOST_WINDOW_ROWS", 50)
+    monkeypatch.setattr(windows, "_MOST_WINDOW_ROWS", 50)
     loader = fm.Loader(ds, 7, shuffle="blocks", rank=1, world_size=2)
     batches = iter(loader)
     next(batches)
@@ -88,3 +91,46 @@ def test_the_order_is_pinned(tmp_path):
         [21, 40, 68, 13, 41, 25, 12, 17],
         [61, 65, 48, 45, 66, 29, 56, 28],
     ]
+
+
+@pytest.mark.parametrize("name", ["a.tfrecord", "a.tfrecord.gz"])
+@pytest.mark.parametrize("shuffle", [False, True, "blocks"])
+@pytest.mark.parametrize("steps", [None, 30])
+def test_a_state_moves_between_a_file_and_its_copy_on_a_server(tmp_path, name, shuffle, steps):
+    fm.write({"n": np.arange(60)}, tmp_path / name, shards=3)
+    with FileServer(tmp_path) as server:
+        for places in itertools.permutations([tmp_path, server.url]):
+            first, second = (fm.Loader(fm.open(p), 4, shuffle=shuffle, steps=steps) for p in places)
+            batches = iter(first)
+            next(batches)
+            second.load_state_dict(first.state_dict())
+            assert list(map(own_rows, [*second, *second])) == list(
+                map(own_rows, [*batches, *first])
+            )
+
+
+@pytest.mark.parametrize("name", ["a.tfrecord", "a.tfrecord.gz"])
+def test_memory_is_bounded_where_rows_are_larger_than_those_measured(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(blocks, "_FEWEST_BLOCKS", 8)
+    blobs = [bytes([n % 256]) * (100_000 if n > 70 and n % 10 else 1) for n in range(640)]
+    ds = fm.open(fm.write({"n": np.arange(640), "blob": blobs}, tmp_path / name, shards=2))
+    loader = fm.Loader(ds, 4, shuffle="blocks", workers=0)
+    state = loader.state_dict() | {"window_rows": 65536}
+    loader.load_state_dict(state)
+    in_memory = list(map(own_rows, loader))
+    monkeypatch.setattr(windows, "_MOST_BYTES_IN_MEMORY", 1 << 20)
+    monkeypatch.setattr(windows, "_MOST_UNEVEN_ROWS", 16)
+    loader.load_state_dict(state)
+    tracemalloc.start()
+    try:
+        for batch, rows in zip(loader, in_memory, strict=True):
+            assert batch["n"].tolist() == rows
+            assert batch["blob"].tolist() == [blobs[row] for row in rows]
+        assert tracemalloc.get_traced_memory()[1] < sum(map(len, blobs)) * 0.7
+    finally:
+        tracemalloc.stop()
+
+
+def test_one_small_row_does_not_make_a_window_large():
+    ds = fm.from_arrays(blob=[b"a"] + [bytes(2 << 20)] * 99)
+    assert fm.Loader(ds, 4, shuffle="blocks").state_dict()["window_rows"] == 16

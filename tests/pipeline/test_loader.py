@@ -126,9 +126,19 @@ def test_each_pass_is_the_next_epoch():
 def test_an_old_iterator_does_not_move_the_loader():
     loader = fm.Loader(numbered(40), 8, shuffle=True)
     old, new = iter(loader), iter(loader)
-    next(new)
-    assert len(list(old)) == 5
+    next(old), next(new)
+    assert len(list(old)) == 4
     assert (loader.epoch, loader.state_dict()["position"]) == (1, 8)
+
+
+def test_a_pass_begins_at_its_first_batch():
+    loader, told = (fm.Loader(numbered(40), 8, shuffle=True) for _ in range(2))
+    iter(loader), iter(loader)
+    assert frozen(loader) == frozen(told)
+    batches = iter(loader)
+    for one in (loader, told):
+        one.set_epoch(7)
+    assert frozen(batches) == frozen(told)
 
 
 def test_seeds_differ_between_rows_epochs_and_maps():
@@ -252,7 +262,7 @@ def test_a_state_is_refused_where_the_order_would_differ():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "upgrade"),
+        ({"version": 3}, "upgrade"),
         ({"position": -1}, "damaged"),
         ({"position": 21}, "only 20"),
         ({"epoch": None}, "damaged"),

@@ -3,10 +3,12 @@
 import contextlib
 import multiprocessing
 import os
+import pickle
 import socket
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -67,9 +69,10 @@ def test_ranks_without_a_process_group(Loader, monkeypatch):
     with pytest.raises(ValueError, match="pass rank="):
         Loader(ds, 2, world_size=2)
     monkeypatch.setenv("WORLD_SIZE", "2")
+    loader = Loader(ds, 2)  # The group may yet come.
     with pytest.warns(FeedmillWarning, match="init_process_group"):
-        Loader(ds, 2)
-    Loader(ds, 2, world_size=1)
+        list(loader)
+    list(Loader(ds, 2, world_size=1))
 
 
 def with_batch_size(batch):
@@ -145,3 +148,151 @@ def test_ddp_training_killed_mid_epoch_ends_with_the_same_weights(torch, tmp_pat
     for name, weights in unbroken.items():
         assert torch.equal(weights, resumed[name])
         assert not torch.equal(weights, saved["model"][name])
+
+
+@pytest.fixture
+def process_group(torch, monkeypatch):
+    """Call it to pretend that this process has become rank 1 of 2."""
+
+    def start():
+        for name, value in {"is_initialized": True, "get_rank": 1, "get_world_size": 2}.items():
+            monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
+
+    return start
+
+
+def test_ranks_are_found_when_they_are_needed(Loader, process_group):
+    ds = fm.from_arrays(x=range(8))
+    early, alone = Loader(ds, 2), Loader(ds, 2, world_size=1)
+    mixed = Loader(ds, 2, shuffle="blocks")
+    other = Loader(ds, 2, shuffle="blocks", rank=1, world_size=2)
+    batches = iter(other)
+    next(batches)
+    mixed.load_state_dict(other.state_dict())
+    assert len(early) == 4
+    process_group()
+    assert (len(early), len(alone)) == (2, 4)
+    assert [(b["x"].tolist(), "_valid" in b) for b in early] == [([2, 3], True), ([6, 7], True)]
+    assert list(map(repr, mixed)) == list(map(repr, batches))
+
+
+def test_the_sampler_sets_the_epoch(Loader):
+    loader = Loader(fm.from_arrays(x=range(8)), 2)
+    loader.sampler.set_epoch(4)
+    assert loader.epoch == 4
+
+
+def test_a_ragged_serves_numpy_and_torch(torch, Loader):
+    rows = [[1, 2, 3], [], [4]]
+    ds = fm.from_arrays(ids=fm.Ragged(np.uint16([1, 2, 3, 4]), [0, 3, 3, 4]), words=[["a"], [], []])
+    [batch] = Loader(ds, 3)
+    ids, bag = batch["ids"], torch.nn.EmbeddingBag(5, 2, mode="sum")
+    assert isinstance(ids, fm.Ragged)
+    assert (ids.tolist(), ids[2].tolist(), ids[1:].tolist()) == (rows, [4], rows[1:])
+    assert torch.from_numpy(ids.pad()).shape == (3, 3)
+    assert torch.from_numpy(ids.offsets).tolist() == torch.as_tensor(ids.offsets).tolist()
+    assert (type(ids.values + 1), type(ids.values.max())) == (np.ndarray, np.uint16)
+    expected = torch.stack([bag.weight[row].sum(0) for row in rows])
+    for values, offsets in (ids.tensors, (ids.values, ids.offsets)):
+        assert torch.allclose(bag(values, offsets[:-1]), expected)
+        assert torch.nn.Embedding(5, 2)(values).shape == (4, 2)
+    assert pickle.loads(pickle.dumps(ids)) == ids
+
+    [moved] = Loader(ds, 3, device="meta")
+    assert all(t.is_meta for t in (*moved["ids"].tensors, *ids.to("meta").tensors))
+    assert torch.nn.Embedding(5, 2, device="meta")(moved["ids"].values).is_meta
+    [listed] = Loader(ds, 3, ragged="list")
+    assert [(type(row), row.tolist()) for row in listed["ids"]] == [(torch.Tensor, r) for r in rows]
+    assert [row.tolist() for row in listed["words"]] == batch["words"].tolist() == [["a"], [], []]
+
+
+def test_nested_ragged_rows(Loader):
+    ds = fm.from_arrays(ids=[[[1], [2, 3]], [[4]]])
+    [kept], [listed] = Loader(ds, 2), Loader(ds, 2, ragged="list")
+    assert kept["ids"].tensors.values.offsets.tolist() == [0, 1, 3, 4]
+    assert [[row.tolist() for row in rows] for rows in listed["ids"]] == ds["ids"].tolist()
+
+
+@pytest.fixture
+def pretended_gpu(torch, monkeypatch):
+    """CUDA's own calls do nothing but note their names, and its memory is the CPU's."""
+    from feedmill.torch import _Cuda
+
+    calls, sent = [], []
+
+    class Stream:
+        def __getattr__(self, name):
+            return lambda *arguments: calls.append(name) or self
+
+    def start(self, device):
+        self.device, self._stream = torch.device("cpu"), Stream()
+
+    def copy(self, pinned, like, start_copy=_Cuda.start_copy):
+        sent.append(like.dtype)
+        return start_copy(self, pinned, like).clone()
+
+    monkeypatch.setattr(_Cuda, "__init__", start)
+    monkeypatch.setattr(_Cuda, "start_copy", copy)
+    monkeypatch.setattr(_Cuda, "pinned", lambda self, size: torch.empty(size, dtype=torch.uint8))
+    monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
+    monkeypatch.setattr(torch.cuda, "Event", lambda blocking: None)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: Stream())
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: calls.append("record_stream"))
+    return calls, sent
+
+
+@pytest.mark.parametrize("channels_first", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((4, 5, 3), "uint8"), ((4, 5), "uint8"), ((2, 4, 5, 3), "uint8"), ((4, 5, 3), "uint16")],
+)
+def test_a_gpu_gets_bytes_and_normalizes_them(
+    torch, Loader, pretended_gpu, shape, dtype, channels_first
+):
+    images = np.random.default_rng(0).integers(0, 256, (9, *shape), dtype)
+    terms = ([0.4, 0.5, 0.6], [0.2, 0.3, 0.1]) if len(shape) > 2 else (0.4, 0.2)
+    ds = fm.from_arrays(image=images, ids=[[n] * (n // 4) for n in range(9)])
+    ds = ds.map(T.normalize(*terms, channels_first=channels_first))
+    batches = list(Loader(ds, 2, remainder="pad", device="cuda"))
+    for ours, plain in zip(batches, fm.Loader(ds, 2, remainder="pad"), strict=True):
+        assert ours["image"].is_contiguous()
+        torch.testing.assert_close(ours["image"], torch.from_numpy(plain["image"]))
+        assert ours["ids"].tensors.values.tolist() == plain["ids"].values.tolist()
+        assert ours["_valid"].tolist() == plain["_valid"].tolist()
+    calls, sent = pretended_gpu
+    assert sent[0] == ("uint8" if dtype == "uint8" else "float32")
+    assert (calls.count("wait_event"), calls.count("record_stream")) == (5, len(sent))
+
+
+def test_batches_on_their_way_to_a_gpu_do_not_count(Loader, pretended_gpu):
+    loader, before = Loader(fm.from_arrays(x=range(99)), 2, device="cuda"), threading.active_count()
+    for _ in loader:
+        while len(pretended_gpu[1]) < 3:
+            time.sleep(0.001)
+        assert (loader.state_dict()["position"], loader.stats()["batches"]) == (2, 1)
+        break
+    assert threading.active_count() == before
+
+
+def test_a_loader_inside_a_data_loaders_workers(torch, Loader, absent):
+    if "fork" not in multiprocessing.get_all_start_methods():
+        absent("there is no fork here")
+    ds = fm.from_arrays(x=range(8))
+
+    def rows(make, workers):
+        class Wrapper(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                return iter(make())
+
+        options = {"num_workers": workers, "multiprocessing_context": "fork"}
+        batches = torch.utils.data.DataLoader(Wrapper(), None, **options)
+        return [row for batch in batches for row in batch["x"].tolist()]
+
+    def told():
+        return Loader(ds, 2, rank=torch.utils.data.get_worker_info().id, world_size=2)
+
+    outside = Loader(ds, 2, world_size=1)
+    assert rows(lambda: outside, 1) == rows(told, 2) == list(range(8))
+    for make in (lambda: outside, lambda: fm.Loader(ds, 2)):
+        with pytest.raises(RuntimeError, match="num_workers=0"):
+            rows(make, 2)

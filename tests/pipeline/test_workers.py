@@ -202,6 +202,7 @@ def test_stats_tell_where_the_time_went(workers, monkeypatch):
 
 def test_local_ranks_share_the_cores(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12), raising=False)
+    monkeypatch.setattr("feedmill.pipeline.cores.cpu_quota", lambda: 64)
     assert default_workers() == 12
     for ranks, share in [("4", 3), ("64", 1), ("", 12)]:
         monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)

@@ -90,7 +90,6 @@ class _StoredParts(ChainedSource):
             schema |= {f"{prefix}/{name}": Field(f.dtype, (None,)) for name, f in fields.items()}
         super().__init__(sources, nesting_of(within))
         self.schema = schema
-        self.prefers_scan = False
 
     @functools.cached_property
     def _prefixes(self) -> tuple[list[str], Ints]:

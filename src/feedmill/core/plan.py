@@ -42,6 +42,7 @@ class Plan:
         self._fused = _fused(_decoding_late(self.steps))
         # So many of the first steps give a row the same result among any other rows.
         self.row_wise_steps = [*(step.is_row_wise for step, _ in self._fused), False].index(False)
+        self.is_row_wise = self.row_wise_steps == len(self._fused)
         require_columns(sorted(wanted or ()), source.schema)
         self.columns = [name for name in source.schema if wanted is None or name in wanted]
 

@@ -1,28 +1,41 @@
 """`Loader`: epochs of batches, on any number of threads and ranks, resumable exactly."""
 
 import contextlib
+import copy
 import functools
 import os
 import time
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
 from feedmill.core.columns import Batch
 from feedmill.core.dataset import Dataset, plan_of
-from feedmill.core.source import digest
+from feedmill.core.plan import Plan, row_size
 from feedmill.core.values import checked_count
 from feedmill.errors import warn
-from feedmill.kernels.codes import Ints
 from feedmill.kernels.hashing import MASK
-from feedmill.pipeline import blocks
-from feedmill.pipeline.order import Layout, shuffled
-from feedmill.pipeline.runs import Preparer, Run, indexed_runs, scanned_runs
-from feedmill.pipeline.state import State
-from feedmill.pipeline.workers import default_workers, ordered_map
+from feedmill.pipeline.batching import Batching
+from feedmill.pipeline.blocks import BlockOrder
+from feedmill.pipeline.cores import usable_cores
+from feedmill.pipeline.mixing import BlockMixture, IndexedMixture
+from feedmill.pipeline.order import Order, SequentialOrder, ShuffledOrder
+from feedmill.pipeline.pacing import Pace
+from feedmill.pipeline.parts import Parts, Weights, classes_as_parts, datasets_as_parts
+from feedmill.pipeline.ranks import refuse_data_loader_workers, warn_of_untold_ranks
+from feedmill.pipeline.state import Cursor, State
+from feedmill.pipeline.tasks import Preparer
+from feedmill.pipeline.workers import paced_map
+
+if TYPE_CHECKING:
+    from feedmill.pipeline.processes import ProcessPool
+
+Shuffle: TypeAlias = bool | Literal["blocks"]
+Steps: TypeAlias = Generator[tuple[int, Batch]]  # Each batch after the position that it ends at.
+
+_MOST_WORKERS_BY_DEFAULT = 32
 
 
 class _Default(int):
@@ -30,15 +43,6 @@ class _Default(int):
 
 
 _FIRST, _ALONE = _Default(0), _Default(1)
-
-
-@dataclass
-class _Cursor:
-    """Where a loader stands. A pass moves the one that it began with, and no other."""
-
-    epoch: int
-    position: int = 0
-    is_taken: bool = False  # A pass has begun here, so the next one belongs to the next epoch.
 
 
 class Loader:
@@ -49,56 +53,87 @@ class Loader:
     processes, each passes its own `rank` and gets its own share. `remainder` says what becomes of
     a short last batch: "keep" it (the default on one rank), "drop" it, or "pad" it with repeated
     rows (the default on several), which adds the boolean column `_valid` to every batch. `workers`
-    threads prepare batches ahead; the batches never depend on their number.
+    threads, or with `processes` as many processes, prepare batches ahead; the batches never depend
+    on their number.
+
+    A list of datasets, or the values of the column `balance`, are the parts of a mixture. Each
+    repeats without end and gets its share of `weights`, by default an equal one. An epoch is then
+    `steps` steps, by default as many as all the rows make.
 
     >>> import feedmill as fm
     >>> [batch["x"].tolist() for batch in Loader(fm.from_arrays(x=range(5)), 2)]
     [[0, 1], [2, 3], [4]]
+    >>> rare = fm.from_arrays(label=[0] * 99 + [1])
+    >>> [int(batch["label"].sum()) for batch in Loader(rare, 10, balance="label", steps=3)]
+    [5, 5, 5]
     """
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Dataset | Sequence[Dataset],
         batch_size: int,
         *,
-        shuffle: bool | Literal["blocks"] = False,
+        shuffle: Shuffle = False,
         seed: int = 0,
         rank: int = _FIRST,
         world_size: int = _ALONE,
         remainder: str | None = None,
         workers: int | None = None,
+        processes: bool = False,
+        balance: str | None = None,
+        weights: Weights | None = None,
+        steps: int | None = None,
     ) -> None:
-        if not isinstance(dataset, Dataset):
-            raise TypeError(
-                f"a Loader takes a Dataset, not {type(dataset).__name__}; "
-                "make one with feedmill.open(path) or feedmill.from_arrays(...)"
-            )
         if shuffle not in (False, True, "blocks"):
             raise ValueError(f"shuffle must be True, False or 'blocks', not {shuffle!r}")
         if remainder not in (None, "keep", "drop", "pad"):
             raise ValueError(f"remainder must be 'keep', 'drop' or 'pad', not {remainder!r}")
+        if not isinstance(processes, bool):
+            raise TypeError(f"processes is True or False, not {processes!r}; workers= is how many")
         ranks = checked_count("world_size", world_size, 1)
-        self._dataset = dataset
-        self._order = "blocks" if shuffle == "blocks" else "shuffled" if shuffle else "sequential"
-        self._seed = checked_count("seed", seed, 0, MASK)
-        self._layout = Layout(
-            checked_count("batch_size", batch_size, 1),
-            checked_count("rank", rank, 0, ranks - 1),
-            ranks,
-            remainder or ("keep" if ranks == 1 else "pad"),
-        )
+        own = checked_count("rank", rank, 0, ranks - 1)
+        self._given_rank = None if rank is _FIRST else own
+        self._given_world_size = None if world_size is _ALONE else ranks
+        self._batch_size = checked_count("batch_size", batch_size, 1)
+        self._remainder = remainder
         self._workers = (
-            default_workers() if workers is None else checked_count("workers", workers, 0)
+            None if workers is None else checked_count("workers", workers, int(processes))
         )
-        self._cursor = _Cursor(0)
-        self._restored: _Cursor | None = None
-        self._totals: Counter[str] = Counter()
+        self._uses_processes = processes
+        self._order = _order_for(
+            dataset,
+            shuffle,
+            checked_count("seed", seed, 0, MASK),
+            balance,
+            weights,
+            steps,
+            processes,
+        )
+        self._cursor = Cursor(0)
+        self._restored: Cursor | None = None
+        self._unchecked: State | None = None  # Restored before the ranks were known.
+        self._totals = {"batches": 0, "wait_seconds": 0.0, "read_seconds": 0.0}
         self._map_seconds: Counter[str] = Counter()
-        _warn_of_untold_ranks(rank, world_size)
+        self._made_in = os.getpid()
+        if self._knows_ranks():
+            warn_of_untold_ranks(*self._ranks())
+
+    def _ranks(self) -> tuple[int | None, int | None]:
+        """This process's rank and the number of ranks, or None for what it has not been told."""
+        return self._given_rank, self._given_world_size
+
+    def _knows_ranks(self) -> bool:
+        """Whether `_ranks` will stay as it is."""
+        return True
+
+    def _batching(self) -> Batching:
+        rank, world_size = self._ranks()
+        remainder = self._remainder or ("keep" if world_size in (None, 1) else "pad")
+        return Batching(self._batch_size, rank or 0, world_size or 1, remainder)
 
     def __len__(self) -> int:
         """The steps of a whole epoch, the same on every rank."""
-        return self._layout.steps(0, len(self._dataset))
+        return self._order.steps_left(Cursor(0), self._batching())
 
     @property
     def epoch(self) -> int:
@@ -109,95 +144,98 @@ class Loader:
         """Make the next pass this epoch, from its start or from where a restored state stood."""
         epoch = checked_count("epoch", epoch, 0)
         restored = self._restored
-        self._cursor = restored if restored and restored.epoch == epoch else _Cursor(epoch)
+        self._cursor = restored if restored and restored.epoch == epoch else Cursor(epoch)
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._next_pass()
+        """A pass, which begins at its first `next`: frameworks call `iter` just to probe."""
+        asked = time.perf_counter()
+        cursor = self._begin_pass()
+        totals = self._totals
+        with contextlib.closing(self._steps(cursor)) as steps:
+            for cursor.position, batch in steps:
+                cursor.step += 1
+                totals["batches"] += 1
+                totals["wait_seconds"] += time.perf_counter() - asked
+                yield batch
+                del batch  # So that its memory is reused while it is in the processor's cache.
+                asked = time.perf_counter()
+        if self._cursor is cursor:
+            self._cursor = Cursor(cursor.epoch + 1)
 
-    def _is_at_end(self, position: int) -> bool:
-        return position > 0 and not self._layout.steps(position, len(self._dataset))
+    def _is_at_end(self, cursor: Cursor) -> bool:
+        return cursor.position > 0 and not self._order.steps_left(cursor, self._batching())
 
-    def _next_pass(self) -> Generator[Batch]:
-        if self._cursor.is_taken:
-            if self._layout.world_size > 1 and not self._is_at_end(self._cursor.position):
+    def _begin_pass(self) -> Cursor:
+        world_size = self._batching().world_size
+        if self._given_world_size is None or self._made_in != os.getpid():
+            refuse_data_loader_workers()
+        if not self._knows_ranks():
+            warn_of_untold_ranks(*self._ranks())
+        if self._unchecked:
+            self._order.check_ranks(self._unchecked, world_size)
+        if self._cursor.is_in_use:
+            if world_size > 1 and not self._is_at_end(self._cursor):
                 warn(
                     f"epoch {self.epoch} was left unfinished, and this pass begins the next. If "
                     "only this rank did that, it is now an epoch ahead of the others: call "
                     "loader.set_epoch(n) before each pass."
                 )
-            self._cursor = _Cursor(self.epoch + 1)
-        self._cursor.is_taken, self._restored = True, None
-        return self._pass(self._cursor)
-
-    def _runs(self, cursor: _Cursor, preparer: Preparer) -> Generator[Run]:
-        plan, layout, start = plan_of(self._dataset), self._layout, cursor.position
-        if self._order == "blocks":
-            share = blocks.Share(layout, self._seed, cursor.epoch, self._window_rows)
-            return blocks.block_runs(plan, share, start, preparer.run_length)
-        if self._order == "sequential" and layout.world_size == 1:
-            return scanned_runs(plan, layout, start, preparer.run_length)
-        length = len(self._dataset)
-
-        def rows_at(positions: Ints) -> Ints:
-            if self._order == "sequential":
-                return positions
-            return shuffled(positions, length, self._seed, cursor.epoch)
-
-        return indexed_runs(plan, layout, start, rows_at, preparer.run_length)
-
-    def _pass(self, cursor: _Cursor) -> Generator[Batch]:
-        asked = time.perf_counter()
-        _keep_freed_memory()
-        preparer = Preparer(plan_of(self._dataset), self._layout, self._seed, cursor.epoch)
-        runs = ordered_map(preparer, self._runs(cursor, preparer), self._workers)
-        totals: Any = self._totals
-        with contextlib.closing(runs):
-            try:
-                for run in runs:
-                    totals["wait_seconds"] += time.perf_counter() - asked
-                    totals["read_seconds"] += run.read_seconds
-                    self._map_seconds.update(run.map_seconds)
-                    # Each batch is let go of at once, so that its memory is reused while cached.
-                    for end in run.ends[: len(run.batches)]:
-                        cursor.position = end
-                        totals["batches"] += 1
-                        yield run.batches.popleft()
-                    if run.error:
-                        raise run.error
-                    asked = time.perf_counter()
-            finally:
-                preparer.is_wanted = False
-        if self._cursor is cursor:
-            self._cursor = _Cursor(cursor.epoch + 1)
+            self._cursor = Cursor(self.epoch + 1)
+        self._cursor.is_in_use, self._restored, self._unchecked = True, None, None
+        return self._cursor
 
     @functools.cached_property
-    def _fingerprint(self) -> str:
-        source = plan_of(self._dataset).source
-        fingerprint = source.fingerprint()
-        if self._order == "blocks":  # The same files have other blocks when they are remote.
-            fingerprint = digest(fingerprint, blocks.block_bounds(source).astype("<i8").tobytes())
-        return fingerprint.hex()[:32]
+    def _plan(self) -> Plan:
+        """What the workers run."""
+        return self._order.plan
 
     @functools.cached_property
-    def _window_rows(self) -> int:
-        return blocks.window_rows(plan_of(self._dataset)) if self._order == "blocks" else 0
-
-    def _state(self) -> State:
-        cursor, world_size = self._cursor, self._layout.world_size
-        return State(
-            self._order,
-            self._seed,
-            cursor.epoch,
-            cursor.position,
-            world_size,
-            self._fingerprint,
-            self._window_rows,
+    def _pace(self) -> Pace:
+        is_default = self._workers is None
+        return Pace(
+            min(usable_cores(), _MOST_WORKERS_BY_DEFAULT) if is_default else self._workers or 0,
+            self._batch_size,
+            row_size(self._plan.source),
+            is_tuned=is_default and not self._uses_processes,
+            in_processes=self._uses_processes,
         )
+
+    @functools.cached_property
+    def _process_pool(self) -> "ProcessPool":
+        from feedmill.pipeline.processes import ProcessPool
+
+        return ProcessPool(self._plan, self._pace.most_workers)
+
+    def _steps(self, cursor: Cursor) -> Steps:
+        """The batches from the cursor to its epoch's end. Taking them does not move the cursor."""
+        _keep_freed_memory()
+        pace, batching = self._pace, self._batching()
+        preparer = Preparer(self._plan, batching, self._order.seed, cursor.epoch)
+        with contextlib.ExitStack() as stack:
+            if self._uses_processes:
+                self._order.steps_left(cursor, batching)  # Counts once, for all the processes.
+                preparer = stack.enter_context(self._process_pool.serving(preparer))
+            jobs = pace.jobs(self._order.tasks(cursor, batching, pace.task_length), preparer)
+            results = stack.enter_context(
+                contextlib.closing(paced_map(pace.run, jobs, pace.limits))
+            )
+            stack.callback(preparer.cancel)
+            pace.begin_pass()
+            asked = time.perf_counter()
+            for prepared in results:
+                pace.delivered(prepared, time.perf_counter() - asked)
+                self._map_seconds.update(prepared.map_seconds)
+                self._totals["read_seconds"] += prepared.read_seconds
+                for end in prepared.ends[: len(prepared.batches)]:
+                    yield end, prepared.batches.popleft()
+                if prepared.error:
+                    raise prepared.error
+                asked = time.perf_counter()
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands, after the last batch handed out: small, JSON-able, and the same
         on every rank."""
-        return self._state().as_dict()
+        return self._order.state(self._cursor, self._batching()).as_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on where `state` was saved, with any batch size and number of ranks.
@@ -206,22 +244,14 @@ class Loader:
         Raises ValueError if it was saved with other data, another seed or another kind of order.
         """
         saved = State.parse(state)
-        self._state().check_continues(saved)
-        length = len(self._dataset) if saved.position else 0
-        if saved.position > length:
-            raise ValueError(
-                f"the state stands at row {saved.position}, but there are only {length}"
-            )
-        is_midway = 0 < saved.position < length
-        if saved.order == "blocks" and is_midway and saved.world_size != self._layout.world_size:
-            raise ValueError(
-                f"the state was saved inside an epoch on {saved.world_size} ranks, and under "
-                "shuffle='blocks' only as many can finish it; or start an epoch with set_epoch()"
-            )
-        self._window_rows = saved.window_rows
-        self._restored = _Cursor(saved.epoch, saved.position)
-        is_done = self._is_at_end(saved.position)
-        self._cursor = _Cursor(saved.epoch + 1) if is_done else self._restored
+        # On a copy, so that a state that is refused leaves nothing behind.
+        order = copy.copy(self._order)
+        order.restore(saved)
+        if self._knows_ranks():
+            order.check_ranks(saved, self._batching().world_size)
+        self._order, self._restored, self._unchecked = order, saved.cursor(), saved
+        is_done = self._is_at_end(self._restored)
+        self._cursor = Cursor(saved.epoch + 1) if is_done else self._restored
 
     def stats(self) -> dict[str, Any]:
         """Where the time has gone, over all passes so far.
@@ -229,13 +259,63 @@ class Loader:
         `wait_seconds` is how long the caller waited for data. `read_seconds`, and `map_seconds`
         for each step by name, add up the workers' time, which overlaps with the caller's own.
         """
-        return {
-            "batches": self._totals["batches"],
-            "workers": self._workers,
-            "wait_seconds": float(self._totals["wait_seconds"]),
-            "read_seconds": float(self._totals["read_seconds"]),
+        return self._totals | {
+            "workers": self._pace.workers,
             "map_seconds": dict(self._map_seconds),
         }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_process_pool"}
+
+
+def _order_for(
+    data: Dataset | Sequence[Dataset],
+    shuffle: Shuffle,
+    seed: int,
+    balance: str | None,
+    weights: Weights | None,
+    steps: int | None,
+    processes: bool,
+) -> Order:
+    steps = None if steps is None else checked_count("steps", steps, 1)
+    parts = _parts_of(data, balance, weights, steps)
+    plan = plan_of(parts if isinstance(parts, Dataset) else parts.dataset)
+    # Processes read for themselves wherever they can seek a row.
+    reads = not processes or plan.source.prefers_scan
+    if isinstance(parts, Dataset):
+        if shuffle == "blocks":
+            return BlockOrder(plan, seed, reads)
+        return ShuffledOrder(plan, seed) if shuffle else SequentialOrder(plan, seed)
+    if shuffle == "blocks":
+        return BlockMixture(parts, seed, steps, reads)
+    return IndexedMixture(parts, seed, steps, shuffle)
+
+
+def _parts_of(
+    data: Dataset | Sequence[Dataset],
+    balance: str | None,
+    weights: Weights | None,
+    steps: int | None,
+) -> Parts | Dataset:
+    """The parts of the mixture that these arguments ask for, or else the dataset."""
+    if isinstance(data, Dataset):
+        if balance is not None:
+            return classes_as_parts(data, balance, weights)
+        if weights is not None:
+            raise ValueError(
+                "weights are the shares of parts, not of rows: pass a list of datasets, or name a "
+                "column with balance="
+            )
+        return data if steps is None else datasets_as_parts([data], None)
+    given = data if isinstance(data, list | tuple) and data else [data]
+    if others := [item for item in given if not isinstance(item, Dataset)]:
+        raise TypeError(
+            f"a Loader takes a Dataset or a list of them, not {type(others[0]).__name__}; "
+            "make one with feedmill.open(path) or feedmill.from_arrays(...)"
+        )
+    if balance is not None:
+        raise ValueError("balance= takes one dataset; join these with feedmill.concat first")
+    return datasets_as_parts(list(data), weights)
 
 
 @functools.cache
@@ -244,18 +324,3 @@ def _keep_freed_memory() -> None:
     making them. It keeps up to twice the largest block that it has seen freed, if that was under
     32 MiB (see mallopt(3), M_MMAP_THRESHOLD). This block is never touched, so it costs nothing."""
     np.empty(31 << 20, np.uint8)
-
-
-def _warn_of_untold_ranks(rank: int, world_size: int) -> None:
-    announced_rank, announced_size = (os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE"))
-    if world_size is _ALONE and announced_size.isdecimal() and int(announced_size) > 1:
-        warn(
-            f"WORLD_SIZE is {announced_size}, but this Loader was not told, so every rank will "
-            "read every row. Pass rank= and world_size= (world_size=1 if that is what you want), "
-            "or make a feedmill.torch.Loader after init_process_group()."
-        )
-    elif rank is _FIRST and world_size > 1 and announced_rank.isdecimal() and int(announced_rank):
-        warn(
-            f"RANK is {announced_rank}, but this Loader was not told, so it will read the rows "
-            "of rank 0. Pass rank= too."
-        )

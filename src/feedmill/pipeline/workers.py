@@ -7,26 +7,27 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from queue import SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from feedmill.pipeline.cores import usable_cores
 from feedmill.storage import descriptors
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _MOST_BY_DEFAULT = 16
-_AHEAD_PER_THREAD = 2
 _PATIENCE_SECONDS = 2.0  # A thread that is stuck in a user's map is left to end by itself.
 _START_SECONDS = 0.005  # Every consumer waits for the first result.
 _DONE, _FAILED, _END = range(3)
 
 
+class Limits(NamedTuple):
+    threads: int
+    ahead: int  # The tasks that are being worked on, or whose results wait for the consumer.
+
+
 def default_workers() -> int:
-    """This process's share of the cores that it may run on."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    share = (cores or 1) // (max(1, int(ranks)) if ranks.isdecimal() else 1)
-    return max(1, min(share, _MOST_BY_DEFAULT))
+    return min(usable_cores(), _MOST_BY_DEFAULT)
 
 
 def ordered_map(
@@ -41,10 +42,22 @@ def ordered_map(
     An exception comes in its task's turn. Closing the generator stops the threads.
     The last thread would take its core from a busy consumer, so it starts only if that waits much.
     """
-    pool = _Pool(function, tasks, default_workers() if workers is None else workers)
+    count = default_workers() if workers is None else workers
+    limits = Limits(count, 2 * count)
+    return paced_map(function, tasks, lambda: limits, consumer_is_busy)
+
+
+def paced_map(
+    function: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    limits: Callable[[], Limits],
+    consumer_is_busy: bool = False,
+) -> Generator[Result]:
+    """`ordered_map` with limits that may change from one result to the next."""
+    pool = _Pool(function, tasks, limits)
     with descriptors.kept_open():
         try:
-            if pool.most_threads:
+            if limits().threads:
                 pool.add_thread()
                 yield from pool.results(consumer_is_busy)
             else:
@@ -55,13 +68,13 @@ def ordered_map(
 
 
 @contextlib.contextmanager
-def in_background(items: Iterable[Result]) -> Iterator[Generator[Result]]:
-    """The same items, made on a thread of their own, which starts now and keeps one ahead.
+def in_background(items: Iterable[Result], ahead: int = 1) -> Iterator[Generator[Result]]:
+    """The same items, made on a thread of their own, which starts now and keeps `ahead` of them.
 
     glibc keeps what each thread has freed for that thread, so large items that are made by
     changing threads would take several times the memory.
     """
-    pool: _Pool[Result, Result] = _Pool(lambda item: item, items, 1, ahead=1)
+    pool: _Pool[Result, Result] = _Pool(lambda item: item, items, lambda: Limits(1, ahead))
     try:
         pool.add_thread()
         yield pool.results()
@@ -74,19 +87,21 @@ class _Pool(Generic[Task, Result]):
         self,
         function: Callable[[Task], Result],
         tasks: Iterable[Task],
-        most: int,
-        ahead: int = _AHEAD_PER_THREAD,
+        limits: Callable[[], Limits],
     ) -> None:
         self.tasks = iter(tasks)
-        self.most_threads = most
-        self._ahead = ahead
         self._function = function
+        self._limits = limits
         self._process = os.getpid()
         self._threads: list[threading.Thread] = []
+        self._working = 0  # The threads that have not been dismissed.
         self._drawing = threading.Lock()
         self._is_over = False
-        self._permits: SimpleQueue[None] = SimpleQueue()
-        self._boxes: SimpleQueue[SimpleQueue[tuple[int, Any]]] = SimpleQueue()
+        # True lets a thread draw a task, and False dismisses one.
+        self._permits: SimpleQueue[bool] = SimpleQueue()
+        self._permitted = 0
+        # For each task, in their order, a queue that will get its one outcome.
+        self._outcomes: SimpleQueue[SimpleQueue[tuple[int, Any]]] = SimpleQueue()
 
     def results(self, consumer_is_busy: bool = False) -> Generator[Result]:
         started, waited = time.perf_counter(), 0.0
@@ -94,52 +109,62 @@ class _Pool(Generic[Task, Result]):
             if os.getpid() != self._process:
                 raise RuntimeError("this pass began before a fork; start a new one in the child")
             asked = time.perf_counter()
-            box = self._boxes.get()
+            outcome = self._outcomes.get()
             keeps_core = consumer_is_busy and waited < _START_SECONDS + (asked - started) / 3
-            most = self.most_threads - keeps_core
-            # Threads are added only while the consumer has to wait for them.
-            if box.empty() and len(self._threads) < most and not self._is_over:
+            most = self._limits().threads - keeps_core
+            # Threads that the consumer never has to wait for would only take memory.
+            while outcome.empty() and self._working < most and not self._is_over:
                 self.add_thread()
-            outcome, *value = box.get()
+            kind, *value = outcome.get()
             waited += time.perf_counter() - asked
-            if outcome == _END:
+            if kind == _END:
                 return
-            if outcome == _FAILED:
+            if kind == _FAILED:
                 raise value.pop()
-            self._permits.put(None)
+            self._permitted -= 1
+            self._follow_limits()
             yield value.pop()  # Keeps no reference, so that the consumer can free it.
 
     def add_thread(self) -> None:
-        for _ in range(self._ahead):
-            self._permits.put(None)
+        self._working += 1
+        self._follow_limits()
         thread = threading.Thread(target=self._work, name="feedmill-worker", daemon=True)
         thread.start()
-        self._threads.append(thread)
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+
+    def _follow_limits(self) -> None:
+        threads, ahead = self._limits()
+        while self._working > threads:
+            self._working -= 1
+            self._permits.put(False)
+        while self._permitted < min(ahead, 2 * self._working):
+            self._permitted += 1
+            self._permits.put(True)
 
     def _work(self) -> None:
-        while self._run_one():
-            pass
-        self._permits.put(None)  # Wakes the next thread, to end as well.
-        with self._drawing:
-            self._close_tasks()
+        while self._permits.get():
+            if not self._run_one():
+                self._permits.put(True)  # Wakes the next thread, to end as well.
+                with self._drawing:
+                    self._close_tasks()
+                return
 
     def _run_one(self) -> bool:
-        self._permits.get()
-        box: SimpleQueue[tuple[int, Any]] = SimpleQueue()
+        outcome: SimpleQueue[tuple[int, Any]] = SimpleQueue()
         with self._drawing:
             if self._is_over:
                 return False
-            self._boxes.put(box)
+            self._outcomes.put(outcome)
             try:
                 task = next(self.tasks)
             except BaseException as error:
                 self._is_over = True
-                box.put((_END if isinstance(error, StopIteration) else _FAILED, error))
+                outcome.put((_END if isinstance(error, StopIteration) else _FAILED, error))
                 return False
         try:
-            box.put((_DONE, self._function(task)))
+            outcome.put((_DONE, self._function(task)))
         except BaseException as error:
-            box.put((_FAILED, error))
+            outcome.put((_FAILED, error))
         return True
 
     def _close_tasks(self) -> None:
@@ -148,7 +173,7 @@ class _Pool(Generic[Task, Result]):
 
     def stop(self) -> None:
         self._is_over = True
-        self._permits.put(None)
+        self._permits.put(True)
         if not self._threads:
             self._close_tasks()
         # The garbage collector may bring us here on one of the threads, or at shutdown.
