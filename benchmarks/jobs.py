@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import checks, ours, peers, photos
+from benchmarks import checks, ours, packing, peers, photos
 from benchmarks.inputs import CIFAR
 
 
@@ -37,6 +37,11 @@ def _photo_job(name, write, must_reach, goal, peer):
         [peer._replace(check=photos.check_peer)], checks.in_any_order,
         expected=partial(photos.by_pillow, name=name), make=partial(photos.make, write),
     )  # fmt: skip
+
+
+def _packing_job(cut):
+    peer = Peer("Grain", partial(packing.grain_packed, cut=cut))
+    return Job(None, 5, 20, partial(packing.ours, cut=cut), [peer], partial(packing.check, cut=cut))
 
 
 JOBS = {
@@ -90,6 +95,8 @@ JOBS = {
     "augment": Job(
         None, 5, 15, ours.augment, [Peer("NumPy", peers.numpy_augment)], checks.augmented,
     ),
+    "pack-whole": _packing_job(cut=False),
+    "pack-cut": _packing_job(cut=True),
     "png-export": Job(
         "mnist", 4, 8, partial(ours.write, name="out", format="images"),
         [Peer("Pillow", peers.pillow_export)], checks.written_pngs, most_bytes=1.3,

@@ -26,7 +26,7 @@ def as_column(values: Any) -> Column:
         array = as_array(values)
         if array.ndim == 0:
             raise TypeError(f"a column has a value for each row, but this is just {values!r:.60}")
-        if array.dtype != object or _is_settled(array):
+        if array.dtype != object or _is_text_or_images(array):
             return array
         values = array.tolist()
     if all(isinstance(row, np.ndarray) and row.ndim > 1 for row in values):
@@ -40,7 +40,7 @@ def as_column(values: Any) -> Column:
         return Ragged.from_rows(values)
 
 
-def _is_settled(array: Array) -> bool:
+def _is_text_or_images(array: Array) -> bool:
     """Whether an array of objects is a column as it stands: one kind of text, or images."""
     kinds = set(map(type, array.flat))
     if kinds == {np.ndarray}:
@@ -108,9 +108,9 @@ def take(column: Column, rows: Ints) -> Column:
     """A copy of some rows, which must be in range."""
     if isinstance(column, Ragged):
         chosen: Ragged = column[rows]
-        return on_values(chosen, _own_arrays)
+        return on_values(chosen, _copy_inner_arrays)
     if column.dtype == object:
-        return _own_arrays(column[rows])
+        return _copy_inner_arrays(column[rows])
     if not (column.flags.c_contiguous and column.size):
         return np.ascontiguousarray(column[rows])
     out = np.empty((len(rows), *column.shape[1:]), column.dtype)
@@ -118,7 +118,7 @@ def take(column: Column, rows: Ints) -> Column:
     return out
 
 
-def _own_arrays(array: Array) -> Array:
+def _copy_inner_arrays(array: Array) -> Array:
     if not holds_arrays(array):
         return array
     return objects([item.copy() for item in array.flat]).reshape(array.shape)

@@ -64,7 +64,7 @@ def widened(a: Field, b: Field) -> Field:
             dtype = None  # int64 and uint64, which a float would round.
     shape = _widened_shape(a.shape, b.shape)
     if dtype is None or shape is None:
-        raise SchemaError(f"no one column can hold both {_brief(a)} and {_brief(b)}")
+        raise SchemaError(f"no one column can hold both {_describe(a)} and {_describe(b)}")
     if a.classes and b.classes and a.classes != b.classes:
         raise SchemaError(
             f"the labels mean different classes: {listed(a.classes, 10)} in one part and "
@@ -115,7 +115,7 @@ def merged_schema(schemas: Sequence[Schema]) -> Schema:
     return merged
 
 
-def _brief(field: Field) -> str:
+def _describe(field: Field) -> str:
     return f"{dtype_name(field)} values of shape {field.shape}"
 
 

@@ -66,7 +66,7 @@ class Ragged:
         rows = checked_indices(index, len(self))
         starts, lengths = self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows]
         offsets = offsets_of(lengths)
-        if _is_plain(self.values):
+        if _holds_numbers(self.values):
             values = np.empty((offsets[-1], *self.values.shape[1:]), self.values.dtype)
             copy_runs(self.values, starts, lengths, values, offsets[:-1])
             return ragged(values, offsets)
@@ -100,7 +100,7 @@ class Ragged:
                 "raise the length, or cut rows with transforms.pad(..., truncate=True)"
             )
         out = _filled((len(self), length, *values.shape[1:]), value, values)
-        if _is_plain(values):
+        if _holds_numbers(values):
             copy_runs(values, self.offsets[:-1], lengths, out, np.arange(len(self)) * length)
         else:
             out[np.arange(length) < lengths[:, None]] = values
@@ -124,7 +124,7 @@ def ragged(values: Array | Ragged, offsets: Ints) -> Ragged:
     return result
 
 
-def _is_plain(values: Any) -> TypeGuard[Array]:
+def _holds_numbers(values: Any) -> TypeGuard[Array]:
     return isinstance(values, np.ndarray) and values.dtype != object and values.size > 0
 
 
@@ -153,16 +153,18 @@ def _filled(shape: tuple[int, ...], value: Any, values: Array) -> Array:
 
 def _from_rows(rows: Iterable[Any]) -> Ragged:
     """Inside a row, arrays of one shape make more axes, and lists make a deeper Ragged."""
-    runs: list[Any] = [() if row is None else row if _is_run(row) else [row] for row in rows]
-    offsets = offsets_of(np.array([len(run) for run in runs], np.int64))
-    arrays = [run for run in runs if isinstance(run, np.ndarray)]
-    full = [run for run in runs if len(run)] or arrays
-    if full and all(isinstance(run, np.ndarray) for run in full):
-        kinds = {(run.dtype, run.shape[1:]) for run in full}
+    sequences: list[Any] = [
+        () if row is None else row if _is_sequence(row) else [row] for row in rows
+    ]
+    offsets = offsets_of(np.array([len(sequence) for sequence in sequences], np.int64))
+    arrays = [sequence for sequence in sequences if isinstance(sequence, np.ndarray)]
+    full = [sequence for sequence in sequences if len(sequence)] or arrays
+    if full and all(isinstance(sequence, np.ndarray) for sequence in full):
+        kinds = {(sequence.dtype, sequence.shape[1:]) for sequence in full}
         if len(kinds) == 1:
             return ragged(as_array(np.concatenate(full)), offsets)
-    items = [item for run in runs for item in run]
-    if not any(map(_is_run, items)):
+    items = [item for sequence in sequences for item in sequence]
+    if not any(map(_is_sequence, items)):
         return ragged(as_array(items), offsets)
     shapes = {item.shape if isinstance(item, np.ndarray) else None for item in items}
     if None not in shapes and len(shapes) == 1:
@@ -172,7 +174,7 @@ def _from_rows(rows: Iterable[Any]) -> Ragged:
     return ragged(_from_rows(items), offsets)
 
 
-def _is_run(value: Any) -> bool:
+def _is_sequence(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim > 0
     return isinstance(value, list | tuple | range | Ragged)

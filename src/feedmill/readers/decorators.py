@@ -13,7 +13,7 @@ from feedmill.readers.reader import (
     as_reader,
     checked_function,
     decorate,
-    run_step,
+    run_and_close,
     whole_number,
 )
 
@@ -30,19 +30,19 @@ def shuffle(reader: Readable[Item], buf_size: int, *, seed: int | None = None) -
     Without `seed`, the `random` module's shared generator decides. With it, each pass has another
     order, and the sequence of orders is the same in every run of the program.
     """
-    source, size = as_reader(reader), max(1, whole_number("buf_size", buf_size))
+    upstream, size = as_reader(reader), max(1, whole_number("buf_size", buf_size))
     seed = None if seed is None else whole_number("seed", seed)
     pass_numbers = itertools.count()
 
-    def shuffled(mix: Callable[[list[Item]], None], items: Iterator[Item]) -> Generator[Item]:
+    def shuffled(permute: Callable[[list[Item]], None], items: Iterator[Item]) -> Generator[Item]:
         while block := list(itertools.islice(items, size)):
-            mix(block)
+            permute(block)
             yield from block
             block.clear()
 
     def start() -> Generator[Item]:
-        chance = random if seed is None else random.Random(f"{seed}/{next(pass_numbers)}")
-        return run_step(functools.partial(shuffled, chance.shuffle), source())
+        generator = random if seed is None else random.Random(f"{seed}/{next(pass_numbers)}")
+        return run_and_close(functools.partial(shuffled, generator.shuffle), upstream())
 
     return Reader(start)
 

@@ -14,7 +14,7 @@ from feedmill.readers.threads import buffered
 
 _ITEM, _FAILED, _ENDED = range(3)
 # A death closes the pipe, unless the reader's own children hold it open. Then this notices it.
-_CHECK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 
 
 def multiprocess_reader(
@@ -39,7 +39,7 @@ def multiprocess_reader(
         with contextlib.ExitStack() as stack:
             running = []
             for number, items in enumerate(passes):
-                messages = _messages(items, number)
+                messages = _pickled_messages(items, number)
                 child = _Child(number, messages if use_pipe else buffered(messages, share)())
                 stack.callback(child.stop)
                 running.append(child)
@@ -66,7 +66,7 @@ class _Child:
         context = multiprocessing.get_context("fork")
         self.pipe, sending = context.Pipe(duplex=False)
         self.process = context.Process(
-            target=_serve, args=(messages, sending), name="feedmill-reader", daemon=True
+            target=_send_all, args=(messages, sending), name="feedmill-reader", daemon=True
         )
         with sending:
             self.process.start()
@@ -74,20 +74,20 @@ class _Child:
     def receive(self) -> tuple[int, Any]:
         if os.getpid() != self._parent:
             raise RuntimeError("this pass began before a fork; start a new one here")
-        while not self.pipe.poll(_CHECK_SECONDS):
+        while not self.pipe.poll(_POLL_SECONDS):
             if not self.process.is_alive() and not self.pipe.poll():
-                raise self._death()
+                raise self._exit_error()
         try:
             message = self.pipe.recv_bytes()
         except (EOFError, OSError):
-            raise self._death() from None
+            raise self._exit_error() from None
         outcome, value = pickle.loads(message)
         if outcome == _ENDED:
-            self.process.join(_CHECK_SECONDS)  # Lets it flush what it printed.
+            self.process.join(_POLL_SECONDS)  # Lets it flush what it printed.
         return outcome, value
 
-    def _death(self) -> RuntimeError:
-        self.process.join(_CHECK_SECONDS)
+    def _exit_error(self) -> RuntimeError:
+        self.process.join(_POLL_SECONDS)
         code = self.process.exitcode
         how = f"was killed by signal {-code}" if code and code < 0 else f"exited with code {code}"
         hint = "; the system may have run out of memory" if code == -signal.SIGKILL else ""
@@ -104,11 +104,11 @@ class _Child:
 def _ready(children: list[_Child]) -> list[_Child]:
     from multiprocessing.connection import wait
 
-    pipes = wait([child.pipe for child in children], _CHECK_SECONDS)
+    pipes = wait([child.pipe for child in children], _POLL_SECONDS)
     return [child for child in children if child.pipe in pipes or not child.process.is_alive()]
 
 
-def _serve(messages: Generator[bytes], pipe: Any) -> None:
+def _send_all(messages: Generator[bytes], pipe: Any) -> None:
     import multiprocessing
 
     def end_with(parent: Any) -> None:
@@ -124,7 +124,7 @@ def _serve(messages: Generator[bytes], pipe: Any) -> None:
             pipe.send_bytes(message)
 
 
-def _messages(items: Generator[Any], number: int) -> Generator[bytes]:
+def _pickled_messages(items: Generator[Any], number: int) -> Generator[bytes]:
     while True:
         try:
             message = pickle.dumps((_ITEM, next(items)))

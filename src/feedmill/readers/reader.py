@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 Item = TypeVar("Item")
 Readable: TypeAlias = Callable[[], Iterable[Item]] | Iterable[Item]
 
-_SPENT = (
+_EXHAUSTED_MESSAGE = (
     "this generator has already been read, and cannot start again. A reader is a function that "
     "makes a fresh generator for each pass: give the function itself, as in "
     "shuffle(reader, 1000), not its result, as in shuffle(reader(), 1000). "
@@ -34,33 +34,35 @@ class Reader(Generic[Item]):
         return self._start()
 
 
-def as_reader(source: Readable[Item]) -> Reader[Item]:
-    if isinstance(source, Reader):
-        return source
-    if callable(source):
-        return Reader(_Function(source).start)
-    if isinstance(source, Iterator):
-        return Reader(_OnePass(source).start)
-    if isinstance(source, str | bytes | Mapping) or not _is_iterable(source):
+def as_reader(upstream: Readable[Item]) -> Reader[Item]:
+    if isinstance(upstream, Reader):
+        return upstream
+    if callable(upstream):
+        return Reader(_FunctionReader(upstream).start)
+    if isinstance(upstream, Iterator):
+        return Reader(_IteratorReader(upstream).start)
+    if isinstance(upstream, str | bytes | Mapping) or not _is_iterable(upstream):
         raise TypeError(
             "expected a reader (a function that returns an iterable), a list, a Dataset or a "
-            f"generator, but got the {type(source).__name__} {source!r:.60}"
+            f"generator, but got the {type(upstream).__name__} {upstream!r:.60}"
         )
-    return Reader(_Function(lambda: source).start)
+    return Reader(_FunctionReader(lambda: upstream).start)
 
 
-def decorate(step: Callable[..., Iterable[Item]], *sources: Readable[Any]) -> Reader[Item]:
-    """The reader whose pass is `step(*passes)`, with a pass over each source."""
-    readers = [as_reader(source) for source in sources]
-    return Reader(lambda: run_step(step, *[reader() for reader in readers]))
+def decorate(transform: Callable[..., Iterable[Item]], *upstreams: Readable[Any]) -> Reader[Item]:
+    """The reader whose pass is `transform(*passes)`, with a pass over each upstream."""
+    readers = [as_reader(upstream) for upstream in upstreams]
+    return Reader(lambda: run_and_close(transform, *[reader() for reader in readers]))
 
 
-def run_step(step: Callable[..., Iterable[Item]], *passes: Generator[Any]) -> Generator[Item]:
+def run_and_close(
+    transform: Callable[..., Iterable[Item]], *passes: Generator[Any]
+) -> Generator[Item]:
     # Without this, a traceback that someone keeps would keep the passes' threads and processes.
     with contextlib.ExitStack() as stack:
         for items in passes:
             stack.callback(items.close)
-        yield from step(*passes)
+        yield from transform(*passes)
 
 
 def whole_number(name: str, value: Any) -> int:
@@ -81,7 +83,7 @@ def checked_function(name: str, function: Any) -> None:
         )
 
 
-class _Function(Generic[Item]):
+class _FunctionReader(Generic[Item]):
     def __init__(self, function: Callable[[], Iterable[Item]]) -> None:
         self._function = function
         self._finished: Iterator[Item] | None = None
@@ -96,7 +98,7 @@ class _Function(Generic[Item]):
             )
         items, is_empty = iter(result), True
         if _has_ended(items):
-            raise RuntimeError(_SPENT)
+            raise RuntimeError(_EXHAUSTED_MESSAGE)
         # Not `yield from`, which would close a generator that its owner may want to go on with.
         for item in items:
             is_empty = False
@@ -104,16 +106,16 @@ class _Function(Generic[Item]):
         if not is_empty:
             self._finished = items
         elif items is self._finished:
-            raise RuntimeError(_SPENT)
+            raise RuntimeError(_EXHAUSTED_MESSAGE)
 
 
-class _OnePass(Generic[Item]):
+class _IteratorReader(Generic[Item]):
     def __init__(self, items: Iterator[Item]) -> None:
         self._unread = [items]
 
     def start(self) -> Generator[Item]:
         if not self._unread or _has_ended(self._unread[0]):
-            raise RuntimeError(_SPENT)
+            raise RuntimeError(_EXHAUSTED_MESSAGE)
         return (item for item in self._unread.pop())
 
 

@@ -23,14 +23,16 @@ from feedmill.readers.reader import (
 
 Result = TypeVar("Result")
 
-_PATIENCE_SECONDS = 2.0  # A thread that is stuck in a user's code is left to end by itself.
+_JOIN_SECONDS = 2.0  # A thread that is stuck in a user's code is left to end by itself.
 _MAPPED, _FAILED, _ENDED = range(3)
 
 
 def buffered(reader: Readable[Item], size: int) -> Reader[Item]:
     """Read up to `size` items ahead on a thread, in order. A `size` below 1 sets no limit."""
-    source, ahead = as_reader(reader), whole_number("size", size)
-    return Reader(lambda: _Pass(source(), lambda item: item, ahead).results(1, in_order=True))
+    upstream, ahead = as_reader(reader), whole_number("size", size)
+    return Reader(
+        lambda: _ThreadedPass(upstream(), lambda item: item, ahead).results(1, in_order=True)
+    )
 
 
 def xmap_readers(
@@ -45,23 +47,23 @@ def xmap_readers(
     Up to `buffer_size` items are read ahead, besides one for each thread; below 1, any number.
     """
     checked_function("mapper", mapper)
-    source, threads = as_reader(reader), whole_number("process_num", process_num)
+    upstream, threads = as_reader(reader), whole_number("process_num", process_num)
     if threads < 1:
         raise ValueError(f"process_num must be at least 1, not {threads}")
     ahead = buffer_size + threads if whole_number("buffer_size", buffer_size) > 0 else 0
-    return Reader(lambda: _Pass(source(), mapper, int(ahead)).results(threads, order))
+    return Reader(lambda: _ThreadedPass(upstream(), mapper, int(ahead)).results(threads, order))
 
 
-class _Pass:
+class _ThreadedPass:
     def __init__(self, items: Generator[Any], mapper: Callable[[Any], Any], ahead: int) -> None:
         self._items = items
         self._mapper = mapper
         self._ahead = ahead if ahead > 0 else sys.maxsize
         # A token for each item taken. Unlike a Semaphore, it is safe to use from a finalizer.
-        self._room: SimpleQueue[None] = SimpleQueue()
-        self._drawing = threading.Lock()
-        self._drawn = 0
-        self._is_over = False
+        self._free_slots: SimpleQueue[None] = SimpleQueue()
+        self._read_lock = threading.Lock()
+        self._items_read = 0
+        self._is_stopped = False
         self._outcomes: SimpleQueue[tuple[int, int, Any]] = SimpleQueue()
 
     def results(self, thread_count: int, in_order: bool) -> Generator[Any]:
@@ -74,7 +76,7 @@ class _Pass:
                 threads.append(thread)
             for value in self._collect(in_order):
                 if self._ahead != sys.maxsize:
-                    self._room.put(None)
+                    self._free_slots.put(None)
                 yield value
                 if os.getpid() != process:
                     raise RuntimeError("this pass began before a fork; start a new one here")
@@ -102,21 +104,21 @@ class _Pass:
     def _work(self) -> None:
         while self._map_one():
             pass
-        with self._drawing:
+        with self._read_lock:
             self._items.close()
 
     def _map_one(self) -> bool:
-        with self._drawing:
-            if self._drawn >= self._ahead and not self._is_over:
-                self._room.get()
-            if self._is_over:
+        with self._read_lock:
+            if self._items_read >= self._ahead and not self._is_stopped:
+                self._free_slots.get()
+            if self._is_stopped:
                 return False
-            position = self._drawn
-            self._drawn += 1
+            position = self._items_read
+            self._items_read += 1
             try:
                 item = next(self._items)
             except BaseException as error:
-                self._is_over = True
+                self._is_stopped = True
                 self._outcomes.put((position, _ENDED, error))
                 return False
         try:
@@ -126,10 +128,10 @@ class _Pass:
         return True
 
     def _stop(self, threads: list[threading.Thread]) -> None:
-        self._is_over = True
-        self._room.put(None)
+        self._is_stopped = True
+        self._free_slots.put(None)
         # The garbage collector may bring us here on one of the threads.
         if threading.current_thread() not in threads:
-            deadline = time.monotonic() + _PATIENCE_SECONDS
+            deadline = time.monotonic() + _JOIN_SECONDS
             for thread in threads:
                 thread.join(max(0, deadline - time.monotonic()))

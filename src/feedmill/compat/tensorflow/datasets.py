@@ -51,7 +51,9 @@ class Dataset:
 
         def mapped(element: Any) -> Any:
             result = map_func(*element) if type(element) is tuple else map_func(element)
-            return _each(_as_element, tuple(result) if isinstance(result, list) else result)
+            return _map_structure(
+                _as_element, tuple(result) if isinstance(result, list) else result
+            )
 
         return Dataset(readers.map_readers(mapped, self._reader))
 
@@ -164,12 +166,12 @@ class _NumpyIterator:
         return self
 
     def __next__(self) -> Any:
-        return _each(_as_numpy, next(self._elements))
+        return _map_structure(_as_numpy, next(self._elements))
 
     next = __next__
 
 
-def _each(function: Callable[..., Any], *elements: Any, place: str = "") -> Any:
+def _map_structure(function: Callable[..., Any], *elements: Any, place: str = "") -> Any:
     """`function(place, *leaves)` at each place of elements that have the same tuples and dicts."""
     first = elements[0]
     keys = _keys(first)
@@ -181,7 +183,10 @@ def _each(function: Callable[..., Any], *elements: Any, place: str = "") -> Any:
             )
     if keys is None:
         return function(place, *elements)
-    parts = {k: _each(function, *(e[k] for e in elements), place=f"{place}[{k!r}]") for k in keys}
+    parts = {
+        k: _map_structure(function, *(e[k] for e in elements), place=f"{place}[{k!r}]")
+        for k in keys
+    }
     if isinstance(first, Mapping):
         return parts
     return getattr(first, "_make", tuple)(parts.values())
@@ -204,7 +209,7 @@ def _as_numpy(place: str, leaf: Any) -> Any:
 
 
 def _stacked(elements: list[Any]) -> Any:
-    return _each(_stacked_leaves, *elements)
+    return _map_structure(_stacked_leaves, *elements)
 
 
 def _stacked_leaves(place: str, *leaves: Any) -> Any:

@@ -27,7 +27,7 @@ class _Message:
             self._check_name(name)
             if value is not None:
                 field = self._field(name)
-                field.MergeFrom(type(field)(**value) if _is_spelled_out(field, value) else value)
+                field.MergeFrom(type(field)(**value) if _is_message_dict(field, value) else value)
 
     @classmethod
     def _copy_of(cls, value: Any) -> Self:
@@ -151,7 +151,7 @@ class _Message:
         return len(self.SerializeToString())
 
 
-def _is_spelled_out(field: Any, value: Any) -> bool:
+def _is_message_dict(field: Any, value: Any) -> bool:
     """Whether a dict of fields stands for a message."""
     return isinstance(field, _Message) and isinstance(value, dict)
 
@@ -224,7 +224,7 @@ class Feature(_Message):
         return self.Clear() if name == "kind" else super().ClearField(name)
 
 
-def _spelled_out(feature: codec.Feature) -> dict[str, Any]:
+def _feature_as_dict(feature: codec.Feature) -> dict[str, Any]:
     if not feature.kind:
         return {}
     return {f"{codec.KIND_NAMES[feature.kind]}_list": {"value": feature.values}}
@@ -244,7 +244,7 @@ class Features(_Message):
 
     def _read(self, payload: bytes) -> None:
         for key, feature in codec.parse_message(delimited(1, payload)).features.items():
-            self.feature[key] = _spelled_out(feature)
+            self.feature[key] = _feature_as_dict(feature)
 
 
 class FeatureList(_Message):
@@ -269,7 +269,7 @@ class FeatureLists(_Message):
 
     def _read(self, payload: bytes) -> None:
         for key, steps in codec.parse_message(delimited(2, payload)).feature_lists.items():
-            self.feature_list[key] = {"feature": map(_spelled_out, steps)}
+            self.feature_list[key] = {"feature": map(_feature_as_dict, steps)}
 
 
 class Example(_Message):

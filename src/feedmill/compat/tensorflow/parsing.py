@@ -67,7 +67,7 @@ def parse_example(
         raise ValueError(f"expected a list of Examples, not an array of shape {payloads.shape}")
     messages, parsed = [_message(payload) for payload in payloads], {}
     for key, spec in sorted(features.items()):
-        column = _Column(key, spec)
+        column = _FeatureParser(key, spec)
         rows = [column.of(m, f" of Example {row} in the batch") for row, m in enumerate(messages)]
         parsed[key] = column.stack(rows)
     return parsed
@@ -84,7 +84,7 @@ def parse_single_sequence_example(
     if not context_features and not sequence_features:
         raise ValueError("name at least one of context_features and sequence_features")
     message, specs = _message(serialized), sorted((sequence_features or {}).items())
-    sequences = {key: _Column(key, spec).steps_of(message) for key, spec in specs}
+    sequences = {key: _FeatureParser(key, spec).steps_of(message) for key, spec in specs}
     return _context(message, context_features or {}), sequences
 
 
@@ -97,12 +97,12 @@ def _message(serialized: Any) -> Message:
 def _context(message: Message, specs: Specs) -> dict[str, Any]:
     parsed = {}
     for key, spec in sorted(specs.items()):
-        row = _Column(key, spec).of(message)
+        row = _FeatureParser(key, spec).of(message)
         parsed[key] = values.sparse_row(row) if isinstance(spec, VarLenFeature) else as_tensor(row)
     return parsed
 
 
-class _Column:
+class _FeatureParser:
     """One key and its spec."""
 
     def __init__(self, key: str, spec: Any) -> None:
@@ -146,7 +146,7 @@ class _Column:
             raise SchemaError(
                 f"feature {self.key!r}{place} is missing and has no default_value; {_keys(message)}"
             )
-        default = values.converted(self.spec.default_value, self.dtype)
+        default = values.cast_default(self.spec.default_value, self.dtype)
         return self._shaped(default.ravel(), "'s default_value")
 
     def steps_of(self, message: Message) -> Any:

@@ -119,11 +119,11 @@ def filled(shape: Any, value: Any, dtype: np.dtype[Any]) -> Array:
     if value is None:
         value = b"" if dtype == STRING else 0
     array = np.empty(shape, dtype)
-    array[...] = converted(value, dtype).reshape(())
+    array[...] = cast_default(value, dtype).reshape(())
     return array
 
 
-def converted(default: Any, dtype: np.dtype[Any]) -> Array:
+def cast_default(default: Any, dtype: np.dtype[Any]) -> Array:
     """A default value in the dtype of what it stands in for."""
     array = as_array(default)
     if dtype != STRING and array.dtype != STRING:
