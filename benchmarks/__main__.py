@@ -50,7 +50,16 @@ def describe_machine():
     models = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     installed = {d.name.lower().replace("_", "-"): d for d in importlib.metadata.distributions()}
-    names = ("numpy", "pillow", "tensorflow", "tensorflow-cpu", "torch", "paddlepaddle", "tfrecord")
+    names = (
+        "numpy",
+        "pillow",
+        "tensorflow",
+        "tensorflow-cpu",
+        "torch",
+        "paddlepaddle",
+        "tfrecord",
+        "grain",
+    )
     versions = ", ".join(f"{name} {installed[name].version}" for name in names if name in installed)
     return (
         f"{cores} cores of {models[0] if models else platform.machine()}, {platform.system()}, "
