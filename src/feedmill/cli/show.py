@@ -15,7 +15,6 @@ from feedmill.cli.printing import print_line
 from feedmill.storage.output import publish
 from feedmill.storage.places import as_output
 from feedmill.tools.annotations import BOX_FORMATS
-from feedmill.tools.sheet import contact_sheet
 from feedmill.tools.subsets import rows_of_class
 
 _ENCODINGS = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".webp": "webp"}
@@ -75,6 +74,8 @@ def command(
     Example:
       feedmill show fashion-mnist --class Sneaker -o sneakers.png
     """
+    from feedmill.tools.sheet import contact_sheet  # Pillow would slow down --help.
+
     path = _unused_name(overwrite) if output is None else as_output(output)
     encoding = _ENCODINGS.get(os.path.splitext(path)[1].lower())
     if encoding is None:

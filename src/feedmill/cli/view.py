@@ -11,8 +11,6 @@ from feedmill.cli.audit import openers
 from feedmill.cli.options import open_options, reading_options
 from feedmill.cli.show import box_format_option
 from feedmill.storage.remote.urls import is_url, redacted
-from feedmill.tools.viewer.jobs import StillWorkingError
-from feedmill.tools.viewer.library import Library
 
 
 @click.command("view")
@@ -39,6 +37,8 @@ def command(
     """
     try:
         from feedmill.tools.viewer import server
+        from feedmill.tools.viewer.jobs import StillWorkingError
+        from feedmill.tools.viewer.library import Library
     except ModuleNotFoundError as error:
         raise ImportError(f"view needs {error.name}: pip install 'feedmill[view]'") from None
     with server.listen(port) as listener:
