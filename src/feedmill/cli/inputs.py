@@ -121,7 +121,7 @@ class _FileInput(Input):
 
     @functools.cached_property
     def _found(self) -> Found:
-        return discover(self.paths, self.options.get("format"), self.options.get("encoding"))
+        return discover(self.paths, self.options.get("format"), self.options)
 
     @property
     def format(self) -> str:

@@ -1,14 +1,14 @@
 """From a path to its format and its files, and which format is meant where there are several."""
 
 import contextlib
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 from feedmill.core.field import listed
 from feedmill.errors import FormatError, remedied_by, warn
 from feedmill.formats.diagnosis import Content, content_kind, describe
 from feedmill.formats.finding import find_splits
-from feedmill.formats.protocol import Format, Splits
+from feedmill.formats.protocol import AnnotatedSplits, Format, Splits
 from feedmill.formats.registry import FORMAT_NAMES, all_formats, format_named
 from feedmill.storage.compression import peek
 from feedmill.storage.files import File
@@ -28,28 +28,36 @@ class Found(NamedTuple):
     def files(self) -> list[File]:
         return [file for files in self.splits.values() for file in files]
 
+    @property
+    def companions(self) -> list[File]:
+        learnt = self.splits.companions if isinstance(self.splits, AnnotatedSplits) else ()
+        return [*self.format.companions(self.place), *learnt]
+
     def passed_over(self, used: Collection[str] = ()) -> list[File]:
         """The files of a folder, pattern or archive that play no part, besides those `used`."""
         taken = {file.path for file in self.files}
         if self.place.kind == "file" and self.place.stored[0].path in taken:
             return []
-        taken.update(used, (file.path for file in self.format.companions(self.place)))
+        taken.update(used, (file.path for file in self.companions))
         others = (file for file in self.place.files if file.path not in taken)
         return [file for file in others if not file.name.endswith(SIDECAR_SUFFIX)]
 
 
-def discover(path: Paths, format: str | None = None, encoding: str | None = None) -> Found:
+def discover(
+    path: Paths, format: str | None = None, options: Mapping[str, Any] | None = None
+) -> Found:
     """The format of the data at `path`, told by content, and its files by split.
 
-    `encoding` is that of the names in an archive.
+    `options` are those of `open`, of which some, such as `pattern`, decide the splits.
     """
+    options = options or {}
     formats = all_formats() if format is None else (format_named(format),)
-    place, is_asked_for = locate(path, encoding), format is not None
+    place, is_asked_for = locate(path, options.get("encoding")), format is not None
     if not all(file.is_local for file in place.stored):
         formats = tuple(one for one in formats if one.owns_remote(place)) or formats
     claims = []
     for one in formats:
-        if splits := find_splits(one, place):
+        if splits := find_splits(one, place, options):
             claims.append(Found(place, one, splits))
             # Only a tree can hold several formats, and asking on may unpack an archive.
             if place.kind == "file":
@@ -66,7 +74,7 @@ def discover(path: Paths, format: str | None = None, encoding: str | None = None
 def _likeliest(claims: list[Found]) -> Found:
     if len(claims) == 1:
         return claims[0]
-    serving = {file.path for claim in claims for file in claim.format.companions(claim.place)}
+    serving = {file.path for claim in claims for file in claim.companions}
     claims = [c for c in claims if not serving.issuperset(f.path for f in c.files)] or claims
     several = (
         f"{claims[0].place.path} holds data in several formats, "

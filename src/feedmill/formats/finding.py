@@ -4,7 +4,8 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from feedmill.errors import FormatError
 from feedmill.formats.protocol import Format, Splits
@@ -17,10 +18,10 @@ from feedmill.storage.places import SIDECAR_SUFFIX, Place
 from feedmill.storage.shards import set_name
 
 
-def find_splits(format: Format, place: Place) -> Splits:
-    """The files of a format by split; empty if there are none."""
+def find_splits(format: Format, place: Place, options: Mapping[str, Any]) -> Splits:
+    """The files of a format by split; empty if there are none. `options` are those of `open`."""
     if format.find:
-        return format.find(place)
+        return format.find(place, **{n: options[n] for n in format.find_options if n in options})
     return by_split(place, with_splits(files_of(format, place), place))
 
 

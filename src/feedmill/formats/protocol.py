@@ -23,6 +23,13 @@ from feedmill.storage.places import Place
 Splits: TypeAlias = dict[str | None, list[File]]
 
 
+class AnnotatedSplits(Splits):
+    """What a `find` returns that has learnt more than the splits. `read` gets the same object."""
+
+    companions: Sequence[File] = ()  # As `Format.companions`, where only content or options tell.
+    default: str | None = None  # The split that the options point to, if `split=` names none.
+
+
 @dataclass
 class Decisions:
     """What a reader decided by itself, for `inspect` to tell."""
@@ -119,7 +126,9 @@ class Format:
     compression_of: Callable[[File], str | None] = lambda file: peek(file)[0]
 
     # Where a format departs from the shared rules, these take their place.
-    find: Callable[[Place], Splits] | None = None  # It leaves damage for reading to report.
+    # `find` takes a Place and, keyword-only, those of the options for reading that decide the
+    # files or the splits. It leaves damage for reading to report.
+    find: Callable[..., Splits] | None = None
     owns_remote: Callable[[Place], bool] = lambda place: False  # So that none else need look.
     sidecar_name: Callable[[str], str | None] = shards.set_name  # From a data file's name.
     read: Callable[..., Source] | None = None  # Takes a ReadRequest, and keyword-only options.
@@ -129,6 +138,10 @@ class Format:
         if not self.suffixes:
             return None
         return re.search(f"({self.suffixes})$", without_suffix(file_name), re.IGNORECASE)
+
+    @property
+    def find_options(self) -> list[str]:
+        return _keyword_only(self.find)
 
     @property
     def read_options(self) -> list[str]:

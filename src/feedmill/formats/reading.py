@@ -10,7 +10,7 @@ from feedmill.core.steps import CastColumn
 from feedmill.formats.damage import DamageLog
 from feedmill.formats.discovery import Found, discover
 from feedmill.formats.opening import open_source
-from feedmill.formats.protocol import Decisions, ReadRequest
+from feedmill.formats.protocol import AnnotatedSplits, Decisions, ReadRequest
 from feedmill.formats.split_names import choose_split
 from feedmill.storage.places import Paths
 from feedmill.storage.remote.urls import StorageOptions, using_options
@@ -24,11 +24,20 @@ def check_options(options: Iterable[str], known: Collection[str], format: str) -
 
 
 def splits(
-    path: Paths, *, format: str | None = None, storage_options: StorageOptions = None
+    path: Paths,
+    *,
+    format: str | None = None,
+    storage_options: StorageOptions = None,
+    **options: Any,
 ) -> list[str]:
-    """The names of the splits at `path`; none if the data is not divided."""
+    """The names of the splits at `path`; none if the data is not divided.
+
+    `options` are those of `open`, since `pattern=` and `labels=` can decide the splits.
+    """
     with using_options(storage_options):
-        names = [name for name in discover(path, format).splits if name is not None]
+        found = discover(path, format, options)
+    check_options(options, found.format.read_options, found.format.name)
+    names = [name for name in found.splits if name is not None]
     return sorted(names, key=lambda name: (name != "train", name))
 
 
@@ -52,7 +61,7 @@ def open(
     `storage_options` go to fsspec. `options` are the format's own, such as `labels=` for IDX.
     """
     with using_options(storage_options):
-        found = discover(path, format, options.get("encoding"))
+        found = discover(path, format, options)
         return open_found(
             found,
             split,
@@ -84,6 +93,8 @@ def open_found(
     if names == ():
         raise ValueError("columns= is empty; choose at least one column")
     place, format, by_split = found
+    if split is None and isinstance(by_split, AnnotatedSplits):
+        split = by_split.default
     chosen, damage = choose_split(split, by_split, place.path), DamageLog(on_error)
     request = ReadRequest(
         format, place, by_split, chosen, fields, names, damage, decisions or Decisions()

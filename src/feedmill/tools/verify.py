@@ -30,7 +30,7 @@ def verify(
 def _verify(path: Paths, format: str | None, options: dict[str, Any]) -> Report:
     findings = _Findings()
     try:
-        place, found_format, splits = discover(path, format, options.get("encoding"))
+        place, found_format, splits = discover(path, format, options)
     except FormatError as error:
         return Report(0, [error])
     for split, files in splits.items():

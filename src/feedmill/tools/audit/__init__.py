@@ -60,7 +60,7 @@ def _splits_of(data: Any, options: dict[str, Any]) -> dict[str | None, Counted]:
         return {name: Counted(dataset) for name, dataset in datasets.items()}
     if isinstance(data, str) and not os.path.exists(data) and is_dataset_name(data):
         return {name: Counted(load(data, name, **options)) for name in lookup(data).splits}
-    found = discover(data, options.pop("format", None))
+    found = discover(data, options.pop("format", None), options)
     wanted = [options.pop("split")] if "split" in options else found.splits
     return {
         name: open_counted(functools.partial(open_found, found, name, **options))
