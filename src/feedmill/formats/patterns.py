@@ -35,7 +35,7 @@ def match_paths(pattern: str, paths: Sequence[str]) -> Matches:
     The pattern may leave out folders that wrap everything, as an archive's top folder does.
     """
     regex = _compiled(pattern)
-    shared = os.path.commonprefix(list(paths))
+    shared = os.path.commonprefix(list(paths))  # noqa: RUF071  It is cut at slashes below.
     for start in [0, *(slash.end() for slash in re.finditer("/", shared))]:
         found = [regex.fullmatch(path, start) for path in paths]
         if any(found):
