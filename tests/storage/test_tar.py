@@ -147,3 +147,21 @@ def test_listing_does_not_read_large_members():
     file = Counting("a", tarred((f"{n}.jpg", bytes(200_000)) for n in range(50)))
     assert len(list_tar(file)) == 50
     assert file.count < file.size // 10
+
+
+@pytest.mark.filterwarnings("ignore::feedmill.errors.FeedmillWarning")
+def test_nonsense_under_a_fitting_checksum_gives_members_or_a_format_error():
+    rng, outcomes = random.Random(0), set()
+    sound = tarred([("猫" * 60, b"abc"), ("b", b"")])[:5120]
+    headers = [at for at in range(0, len(sound), 512) if sound[at + 257 : at + 262] == b"ustar"]
+    for _ in range(2000):
+        data, at = bytearray(sound), rng.choice(headers)
+        for place in rng.sample([0, *range(124, 136), 156, 156, 156, 482, *range(512, 524)], 2):
+            data[at + place] = rng.choice(b"\0\x80\xff -_=\n01279LKSxg/")
+        data[at + 148 : at + 156] = b" " * 8
+        data[at + 148 : at + 155] = b"%06o\0" % sum(data[at : at + 512])
+        try:
+            outcomes.add(len(listed(MemoryFile("a", data))))
+        except FormatError as error:
+            outcomes.add(type(error))
+    assert outcomes >= {1, 2, FormatError, CutShortError}

@@ -14,9 +14,7 @@ from feedmill.storage.bombs import LimitError, check_unpacked
 from feedmill.storage.compression import peek
 from feedmill.storage.files import File, UnskippableError
 from feedmill.storage.lazy import Lazy
-from feedmill.storage.tar_listing import list_tar
 from feedmill.storage.unpacked import seekable
-from feedmill.storage.zip_names import names_of
 
 if TYPE_CHECKING:
     import zipfile
@@ -99,6 +97,8 @@ class Member(File):
 
 class _Tar(_ListedArchive):
     def __init__(self, file: File, encoding: str | None) -> None:
+        from feedmill.storage.tar_listing import list_tar
+
         listing = list_tar(file, encoding)
         self.file, self.content = file, listing.content
         places = zip(listing.names(), listing.offsets.tolist(), listing.sizes.tolist(), strict=True)
@@ -142,6 +142,8 @@ def _zip_errors(file: File) -> Iterator[None]:
 
 class _Zip(_ListedArchive):
     def __init__(self, file: File, encoding: str | None) -> None:
+        from feedmill.storage.zip_names import names_of
+
         self.file = file
         self._opened: Lazy[zipfile.ZipFile] = Lazy(per_process=True)
         with _zip_errors(file):

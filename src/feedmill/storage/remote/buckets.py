@@ -28,14 +28,9 @@ class Bucket(Store):
         return self._stat_of(info) if info["type"] == "file" else None
 
     def listing(self, folder: str, *, deep: bool = False) -> Listing:
-        def entries() -> list[dict[str, Any]]:
-            if deep:
-                return list(self.system.find(self._name(folder), detail=True).values())
-            return list(self.system.ls(self._name(folder), detail=True))
-
         listing = Listing({}, [])
         with contextlib.suppress(FileNotFoundError):
-            for info in self.call(folder, entries):
+            for info in self.call(folder, lambda: self._entries(self._name(folder), deep)):
                 key = info["name"].partition("/")[2]
                 if not key.startswith(folder) or key == folder:
                     continue

@@ -56,13 +56,11 @@ class GeneralStore(Store):
 
     def listing(self, folder: str, *, deep: bool = False) -> Listing:
         def entries() -> list[dict[str, Any]]:
-            if deep:
-                return list(self.system.find(self._name(folder), detail=True).values())
-            return list(self.system.ls(self._name(folder), detail=True))
+            return self._exclusively(lambda: self._entries(self._name(folder), deep))
 
         listing = Listing({}, [])
         with contextlib.suppress(FileNotFoundError):
-            infos = self.call(folder, lambda: self._exclusively(entries))
+            infos = self.call(folder, entries)
             prefix = f"{self._name(folder).strip('/')}/".lstrip("/")
             for info in infos:
                 name = info["name"].strip("/")

@@ -133,6 +133,12 @@ class Store(ABC):
             if not (is_transient and policy.wait(asked, len(received))):
                 raise failure
 
+    def _entries(self, name: str, deep: bool) -> list[dict[str, Any]]:
+        """What fsspec tells of each thing in the folder that it knows by this name."""
+        if deep:
+            return list(self.system.find(name, detail=True).values())
+        return list(self.system.ls(name, detail=True))
+
     def _run(self, request: Callable[[], Coroutine[Any, Any, T]]) -> T:
         result: T = self._library("fsspec.asyn").sync(self.system.loop, request)
         return result
