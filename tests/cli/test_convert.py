@@ -1,4 +1,5 @@
 import hashlib
+import io
 import itertools
 import os
 import shlex
@@ -233,3 +234,27 @@ def test_the_source_is_never_replaced(feedmill, splits, format):
 def test_refusals(feedmill, splits, arguments, status, words):
     assert words in feedmill("convert", "data", *arguments.split(), status=status).err
     assert os.listdir() == ["data"]
+
+
+@pytest.mark.parametrize("output", [["out", "--to", "images"], ["out.tfrecord"]])
+def test_resized_photos_can_stay_jpegs(feedmill, tmp_path, output):
+    y, x = np.mgrid[:80, :120]
+    photo = Image.fromarray(np.stack([x * 2, y * 3, x + y], -1).astype(np.uint8))
+    (tmp_path / "photos").mkdir()
+    photo.save(tmp_path / "photos/a.jpg")
+    original = (tmp_path / "photos/a.jpg").read_bytes()
+
+    def stored(*options):
+        feedmill("convert", "photos", *output, "--overwrite", *options)
+        return fm.open(output[0], decode=False)[0]["image"]
+
+    exact = Image.open(io.BytesIO(stored("--resize", 40, "--encode", "png")))
+    assert exact.format == "PNG"
+    for quality in (30, 90):
+        exact.save(expected := io.BytesIO(), "jpeg", quality=quality)
+        blob = stored("--resize", 40, "--encode", "jpeg", "--quality", quality)
+        assert blob == expected.getvalue()
+    assert fm.open(output[0]).schema["image"] == fm.Field("uint8", (40, 40, 3), encoding="jpeg")
+    assert stored("--encode", "jpeg") == original
+    assert stored("--encode", "png").startswith(b"\x89PNG")
+    assert "--encode" in feedmill("convert", "photos", "a.npz", "--encode", "png", status=2).err

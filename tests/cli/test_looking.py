@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from rich.cells import cell_len
 
 import feedmill as fm
 
@@ -31,7 +32,17 @@ def test_head_shortens_only_on_a_terminal(feedmill, monkeypatch):
     shown = feedmill("head", "x.tfrecord").out
     assert max(map(len, shown.splitlines())) <= 80
     assert "(300 bytes)" in shown
-    assert "0 to 299" in shown
+    assert "[0, 1, 2, 3, " in shown
+    assert ", ...] (300)" in shown
+
+
+def test_head_shows_text_in_any_script_by_its_width(feedmill):
+    words = "你好，世界" * 40
+    fm.write({"s": [words], "b": [words.encode()], "raw": [b"\xff" * 99]}, "x.tfrecord")
+    assert f"b'{words}'" in feedmill("head", "x.tfrecord").out
+    cells = feedmill("head", "x.tfrecord", "--short").out.splitlines()[1].split("\t")
+    assert [cell[:5] for cell in cells] == ["'你好，世", "b'你好，", "b'\\xf"]
+    assert all(55 <= cell_len(cell) <= 60 for cell in cells)
 
 
 def test_head_names_the_classes_and_the_split(feedmill, splits, monkeypatch):

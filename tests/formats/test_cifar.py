@@ -234,3 +234,14 @@ def test_what_does_not_fit_is_refused(tmp_path, changes, message):
     with pytest.raises(fm.SchemaError, match=message):
         fm.write({"image": IMAGES, "label": LABELS} | changes, tmp_path / "out", format="cifar")
     assert not os.listdir(tmp_path)
+
+
+def test_batches_named_as_downsampled_imagenet_names_them(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 3 * 64 * 64), np.uint8)
+    for number, name in enumerate(["train_data_batch_1", "train_data_batch_2", "val_data"]):
+        batch = {"data": pixels, "labels": [number + 1, 1000], "mean": pixels.mean(0)}
+        (tmp_path / name).write_bytes(pickle.dumps(batch, 3))
+    assert fm.splits(tmp_path) == ["train", "val"]
+    assert fm.open(tmp_path, split="train")["label"].tolist() == [1, 1000, 2, 1000]
+    assert fm.open(tmp_path, split="val")["image"].shape == (2, 64, 64, 3)
+    assert len(fm.open(tmp_path, split="train_data")) == 4  # Its name in the first release.

@@ -58,6 +58,10 @@ def _writer(cluster: str | None) -> Iterator[Callable[..., list[str]]]:
 @click.option("--grey", "--gray", is_flag=True, help="Make the images grey.")
 @click.option("--rgb", is_flag=True, help="Give the images three channels.")
 @click.option("--invert", is_flag=True, help="Swap dark and light.")
+@click.option("--encode", type=click.Choice(["png", "jpeg"]), help="Store the images as these.")
+@click.option(
+    "--quality", metavar="N", type=click.IntRange(1, 100), help="Of the JPEGs; 95 if unsaid."
+)
 @click.option(
     "--rename", metavar="OLD=NEW", multiple=True, callback=parse_pairs, help="Rename a column."
 )
@@ -98,8 +102,11 @@ def command(
     Examples:
       feedmill convert mnist out --to images
       feedmill convert photos digits --to idx --resize 28 --grey --holdout 0.2
+      feedmill convert photos small --to images --resize 512 --encode jpeg --quality 90
       feedmill convert train.csv train.tfrecord --shards 4
     """
+    if options["quality"] and options["encode"] != "jpeg":
+        raise click.UsageError("--quality goes with --encode jpeg")
     changes = Changes(**{name: options.pop(name) for name in Changes.__annotations__})
     if changes.grey and changes.rgb:
         raise click.UsageError("choose --grey or --rgb, not both")
@@ -109,6 +116,8 @@ def command(
         raise click.UsageError(f"{cluster} was taken for a cluster's address; put --ray last")
     path = as_output(destination)
     format = output_format(path, to)
+    if changes.encode and not format.keeps_encoded_images:
+        raise click.UsageError(f"{format.name} holds plain pixels, so it takes no --encode")
     writing = {name: options.pop(name) for name in ("shards", "compression", "overwrite")}
     shared = [name for name in format.write_options if options.get(name) is not None]
     if shared:
@@ -120,7 +129,7 @@ def command(
     splits = apply_changes({name: data.open(name) for name in data.splits(split)}, changes)
     files = [file for name in data.splits(None) for file in data.files(name)]
     with _writer(cluster) as writer:
-        outputs = write_splits(splits, path, format, files, writer, **writing | write)
+        outputs = write_splits(splits, changes, path, format, files, writer, **writing | write)
     for output in outputs:
         of_split = f" of {output.split}" if output.split else ""
         print_line(f"Wrote {counted(output.rows, 'row')}{of_split} as {format.name}:")

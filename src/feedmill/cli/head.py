@@ -16,7 +16,7 @@ from feedmill.cli.printing import print_line, print_table, table_lines
 from feedmill.core.dataset import plan_of
 from feedmill.core.field import Schema
 from feedmill.storage.progress import printable
-from feedmill.tools.preview import as_json, cell_text, first_rows
+from feedmill.tools.preview import DEFAULT_WIDTH, as_json, cell_text, first_rows
 
 _NARROWEST = 30
 
@@ -27,9 +27,15 @@ _NARROWEST = 30
     "-n", "--count", type=click.IntRange(0), default=5, help="How many rows; 5 if unsaid."
 )
 @click.option("--json", "wants_json", is_flag=True, help="One JSON object to a line.")
+@click.option("--short", is_flag=True, help="Shorten long values in a pipe too.")
 @reading_options
 def command(
-    paths: tuple[str, ...], count: int, wants_json: bool, split: str | None, **options: Any
+    paths: tuple[str, ...],
+    count: int,
+    wants_json: bool,
+    short: bool,
+    split: str | None,
+    **options: Any,
 ) -> None:
     """Print the first rows.
 
@@ -49,7 +55,7 @@ def command(
         else:
             print("\t".join(map(printable, dataset.schema)))
             for row in rows:
-                print("\t".join(_cells(row, dataset.schema, None)))
+                print("\t".join(_cells(row, dataset.schema, DEFAULT_WIDTH if short else None)))
 
 
 def _cells(row: dict[str, Any], schema: Schema, max_width: int | None) -> list[str]:

@@ -184,17 +184,19 @@ class MismatchError(RowError):
         self.shape = shape  # As far as it need not change.
 
 
-def encode(pixels: Array, encoding: str) -> Array:
+def encode(pixels: Array, encoding: str, quality: int = jpeg.QUALITY) -> Array:
     """Each image of a stack, or of an array of objects, as PNG or JPEG bytes.
 
     PNG is exact. Raises RowError for an image that the encoding cannot hold.
     """
     if pixels.dtype != object:
-        return objects(_encode_stack(pixels, encoding, 0) if len(pixels) else [])
-    return objects([_encode_stack(image[None], encoding, i)[0] for i, image in enumerate(pixels)])
+        return objects(_encode_stack(pixels, encoding, quality, 0) if len(pixels) else [])
+    return objects(
+        [_encode_stack(image[None], encoding, quality, i)[0] for i, image in enumerate(pixels)]
+    )
 
 
-def _encode_stack(pixels: Array, encoding: str, first_row: int) -> list[bytes]:
+def _encode_stack(pixels: Array, encoding: str, quality: int, first_row: int) -> list[bytes]:
     stack = pixels[..., None] if pixels.ndim == 3 else pixels
     channels = (1, 2, 3, 4) if encoding == "png" else (1, 3)
     longest = limits.IMAGE_PIXELS if encoding == "png" else jpeg.LONGEST_SIDE
@@ -215,4 +217,6 @@ def _encode_stack(pixels: Array, encoding: str, first_row: int) -> list[bytes]:
     except LossyCastError as error:
         message = f"{encoding.upper()} cannot hold the image: {error}. Convert it, or store it raw."
         raise RowError(message, first_row + error.position // stack[0].size) from None
-    return png.encode(stack) if encoding == "png" else [jpeg.encode(image) for image in stack]
+    return (
+        png.encode(stack) if encoding == "png" else [jpeg.encode(image, quality) for image in stack]
+    )

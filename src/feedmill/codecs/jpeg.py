@@ -16,7 +16,7 @@ from feedmill.kernels.twins.jpeg import SIGNATURE as SIGNATURE
 
 LONGEST_SIDE = 65_500  # libjpeg's limit.
 HEIGHT, WIDTH, COMPONENTS, MAY_TURN = range(4)  # The columns of `frames_of`.
-_QUALITY = 95
+QUALITY = 95
 _CHANNELS = {1: 1, 3: 3, 4: 3}  # CMYK becomes RGB.
 
 
@@ -119,11 +119,11 @@ def decode(blob: bytes, header: Header) -> Array:
     return _by_pillow(blob, 1, out)
 
 
-def encode(pixels: Array) -> bytes:
+def encode(pixels: Array, quality: int = QUALITY) -> bytes:
     """One uint8 image `(height, width, 1 or 3)`."""
     from PIL import Image
 
     out = io.BytesIO()
     plain = pixels[..., 0] if pixels.shape[2] == 1 else pixels
-    Image.fromarray(plain).save(out, "jpeg", quality=_QUALITY)
+    Image.fromarray(plain).save(out, "jpeg", quality=quality)
     return out.getvalue()

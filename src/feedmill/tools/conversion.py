@@ -1,5 +1,6 @@
 """Converting every split of some data to another format, so that all of it appears or none."""
 
+import dataclasses
 import errno
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -7,8 +8,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from feedmill import transforms
-from feedmill.core.columns import Batch
+from feedmill.codecs import images, jpeg
+from feedmill.core.columns import Batch, on_values
 from feedmill.core.dataset import Dataset, with_step
+from feedmill.core.decoding import encoded_field
 from feedmill.core.field import Schema, array_dtype, listed
 from feedmill.core.roles import image_column, label_column
 from feedmill.core.steps import Draw, Transform
@@ -16,6 +19,7 @@ from feedmill.errors import FormatError, SchemaError, warn
 from feedmill.formats.discovery import discover
 from feedmill.formats.protocol import Format
 from feedmill.formats.split_names import split_in
+from feedmill.kernels.codes import Array
 from feedmill.storage.files import File
 from feedmill.storage.output import one_publication
 from feedmill.storage.remote.urls import redacted
@@ -38,6 +42,12 @@ class Changes:
     size: tuple[int, ...] | None = None
     fit: str = "stretch"
     rename: Mapping[str, str] | None = None
+    encode: str | None = None
+    quality: int | None = None
+
+    @property
+    def changes_pixels(self) -> bool:
+        return bool(self.grey or self.rgb or self.invert or self.size)
 
 
 class WrittenSplit(NamedTuple):
@@ -58,12 +68,29 @@ def apply_changes(splits: BySplit, changes: Changes) -> BySplit:
     )
 
 
+def _image_column(schema: Schema) -> str:
+    if (column := image_column(schema)) is None:
+        raise SchemaError(f"there are no images to change in the columns {listed(schema)}.")
+    return column
+
+
+def _with_images_encoded(dataset: Dataset, changes: Changes) -> tuple[Dataset, Schema]:
+    """The dataset with its images as bytes, and the Field that tells `write` what they hold."""
+    if changes.encode is None:
+        return dataset, {}
+    column = _image_column(dataset.schema)
+    field = dataset.schema[column]
+    is_copy = field.encoding == "jpeg" and not changes.changes_pixels and changes.quality is None
+    if changes.encode == "jpeg" and is_copy:  # Encoding them again would only lose detail.
+        return dataset, {}
+    step = _EncodeImages(column, changes.encode, changes.quality or jpeg.QUALITY)
+    return with_step(dataset, step), {column: dataclasses.replace(field, encoding=changes.encode)}
+
+
 def _with_images_changed(dataset: Dataset, changes: Changes) -> Dataset:
-    if not (changes.grey or changes.rgb or changes.invert or changes.size):
+    if not changes.changes_pixels:
         return dataset
-    column = image_column(dataset.schema)
-    if column is None:
-        raise SchemaError(f"there are no images to change in the columns {listed(dataset.schema)}.")
+    column = _image_column(dataset.schema)
     if changes.grey or changes.rgb:
         dataset = dataset.map((transforms.grey if changes.grey else transforms.rgb)(column=column))
     steps = [transforms.invert(column=column)] * changes.invert
@@ -102,6 +129,7 @@ def _with_holdout(splits: BySplit, fraction: float, seed: int) -> BySplit:
 
 def write_splits(
     splits: BySplit,
+    changes: Changes,
     destination: str,
     format: Format,
     inputs: Sequence[File],
@@ -119,8 +147,9 @@ def write_splits(
     with one_publication() as replaced_files:
         for name, dataset in splits.items():
             split, counter = None if is_one_file else name, _RowCounter()
-            counted = with_step(dataset, counter)
-            paths = write(counted, destination, format=format.name, split=split, **options)
+            encoded, schema = _with_images_encoded(with_step(dataset, counter), changes)
+            own = {"format": format.name, "split": split, "schema": schema}
+            paths = write(encoded, destination, **own | options)
             written.append(WrittenSplit(name, max(counter.ends) or len(dataset), paths))
         _refuse_to_replace(inputs, replaced_files())
     return written
@@ -148,6 +177,26 @@ def _refuse_to_replace(inputs: Sequence[File], replaced_files: list[str]) -> Non
         if os.path.realpath(file.address) in replaced:
             problem = "Is the data being converted, which is never replaced; choose another place"
             raise FileExistsError(errno.EEXIST, problem, file.path)
+
+
+@dataclass(frozen=True)
+class _EncodeImages(Transform):
+    column: str
+    encoding: str
+    quality: int
+
+    def apply(self, batch: Batch, draw: Draw) -> Batch:
+        def encode(pixels: Array) -> Array:
+            return images.encode(pixels, self.encoding, self.quality)
+
+        return batch | {self.column: on_values(batch[self.column], encode)}
+
+    def output_schema(self, schema: Callable[[], Schema]) -> Schema:
+        as_images = dataclasses.replace(schema()[self.column], encoding=self.encoding)
+        return schema() | {self.column: encoded_field(as_images)}
+
+    def touches(self, names: frozenset[str]) -> bool:
+        return self.column in names
 
 
 class _RowCounter(Transform):

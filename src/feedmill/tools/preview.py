@@ -8,6 +8,7 @@ from collections.abc import Generator, Sequence
 from typing import Any
 
 import numpy as np
+from rich.cells import cell_len, set_cell_size
 
 from feedmill.codecs import images
 from feedmill.core.field import Field
@@ -39,7 +40,7 @@ def cell_text(value: Any, field: Field, max_width: int | None = DEFAULT_WIDTH) -
 
 
 def short_text(value: Any, max_width: int | None = DEFAULT_WIDTH) -> str:
-    """One printable line, of about `max_width` letters at most. With None, nothing is left out."""
+    """One printable line, of about `max_width` cells at most. With None, nothing is left out."""
     if isinstance(value, str):
         return _truncate(repr(str(value[:max_width])), max_width)
     if isinstance(value, bytes):
@@ -48,7 +49,8 @@ def short_text(value: Any, max_width: int | None = DEFAULT_WIDTH) -> str:
         return str(value)
     if max_width is None:
         return f"[{', '.join(short_text(item, None) for item in value)}]"
-    if isinstance(value, np.ndarray) and value.dtype != object and value.size > max_width:
+    is_grid = isinstance(value, np.ndarray) and value.dtype != object and value.ndim > 1
+    if isinstance(value, np.ndarray) and is_grid and value.size > max_width:
         return f"<{value.dtype} {shape_text(value.shape)}, {value.min()!s} to {value.max()!s}>"
     return _list_text(value, max_width)
 
@@ -59,28 +61,38 @@ def shape_text(shape: Sequence[int | None]) -> str:
 
 
 def _truncate(text: str, max_width: int | None) -> str:
-    return (
-        text
-        if max_width is None or len(text) <= max_width
-        else text[: max(1, max_width - 3)] + "..."
-    )
+    if max_width is None or cell_len(text) <= max_width:
+        return text
+    return set_cell_size(text, max(1, max_width - 3)).rstrip(" ") + "..."
 
 
 def _bytes_text(value: bytes, max_width: int | None) -> str:
-    if max_width is None or len(repr(value[:max_width])) <= max_width:
-        return repr(value)
+    text = _as_text(value, None if max_width is None else max_width + 1)
+    if max_width is None or cell_len(text) <= max_width:
+        return text
     if encoding := images.encoding_of(value):
         return f"<{encoding.upper()}, {len(value):,} bytes>"
     size = f" ({len(value):,} bytes)"
-    return _truncate(repr(value[:max_width]), max(8, max_width - len(size))) + size
+    return _truncate(text, max(8, max_width - len(size))) + size
+
+
+def _as_text(value: bytes, most: int | None) -> str:
+    """Like `repr`, but UTF-8 shows as the letters that it stands for."""
+    try:
+        return f"b{value.decode()[:most]!r}"
+    except UnicodeDecodeError:
+        return repr(value[:most])
 
 
 def _list_text(values: Any, max_width: int) -> str:
     items: list[str] = []
+    rest = f", ...] ({len(values):,})"
     for value in values:
         item = short_text(value, max(8, max_width - 2))
-        if items and len(", ".join([*items, item])) > max_width - 2:
-            return f"[{', '.join(items)}, ...] ({len(values):,})"
+        if items and cell_len(", ".join([*items, item])) > max_width - 2:
+            while items[1:] and cell_len(f"[{', '.join(items)}{rest}") > max_width:
+                items.pop()
+            return f"[{', '.join(items)}{rest}"
         items.append(item)
     return f"[{', '.join(items)}]"
 

@@ -24,8 +24,8 @@ def stem_of(name: str) -> str:
 
 
 def batch_number(name: str) -> int | None:
-    """The 3 of `data_batch_3`."""
-    match = re.fullmatch(r"data_batch_([0-9]{1,9})", stem_of(name))
+    """The 3 of `data_batch_3`, or of downsampled ImageNet's `train_data_batch_3`."""
+    match = re.fullmatch(r"(?:train_)?data_batch_([0-9]{1,9})", stem_of(name))
     return int(match[1]) if match else None
 
 
