@@ -190,3 +190,72 @@ def test_what_does_not_fit_is_refused(tmp_path, batch, name, message):
     with pytest.raises(fm.SchemaError, match=message):
         fm.write(batch, tmp_path / name)
     assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("widths", [(10, 10, 10), (10, 11, 12)])
+def test_files_that_could_be_samples_say_so(tmp_path, widths):
+    masks = [np.full((6 + row, width), row, np.int32) for row, width in enumerate(widths)]
+    for number, mask in zip((3, 6, 25), masks, strict=True):
+        np.save(tmp_path / f"2011_{number:06}.npy", mask)
+    with pytest.raises((FeedmillWarning, fm.SchemaError), match='layout="samples"'):
+        fm.open(tmp_path)
+    if len(set(widths)) == 1:
+        assert len(fm.open(tmp_path, layout="parts")) == 21
+    dataset = fm.open(tmp_path, layout="samples", columns=["data", "path"])
+    [batch] = fm.Loader(dataset, 3)
+    assert all(map(np.array_equal, batch["data"], masks))
+    assert np.array_equal(dataset[1]["data"], masks[1])
+    assert batch["path"].tolist() == ["2011_000003.npy", "2011_000006.npy", "2011_000025.npy"]
+
+
+def test_samples_in_folders_of_splits_and_classes(tmp_path):
+    for number, name in enumerate(["train/dog/0", "train/cat/0", "train/cat/1", "test/dog/0"]):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(tmp_path / name, np.full((4, 4, 3), number, np.uint8))
+    train, test = (fm.open(tmp_path, layout="samples", split=name) for name in ("train", "test"))
+    assert train.schema == test.schema
+    assert train["image"][:, 0, 0, 0].tolist() == [1, 2, 0]
+    assert (train["label"].tolist(), test["label"].tolist()) == ([0, 0, 1], [1])
+    (tmp_path / "train/cat/1.npy").write_bytes((tmp_path / "train/cat/1.npy").read_bytes()[:-1])
+    with pytest.raises(fm.FormatError, match=r"1\.npy.*cut short"):
+        fm.open(tmp_path, layout="samples", split="train")[:]
+    with pytest.warns(FeedmillWarning, match="left out 1"):
+        kept = fm.open(tmp_path, layout="samples", split="train", on_error="skip")
+    assert kept["label"].tolist() == [0, 1]
+
+
+def test_folders_of_inputs_and_masks_are_no_classes_of_samples(tmp_path):
+    for name in ("images", "masks"):
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "a", np.zeros((2, 2)))
+    with pytest.raises(ValueError, match="seems to be no class"):
+        fm.open(tmp_path, layout="samples")
+
+
+def test_an_npz_for_each_sample(tmp_path):
+    for number in range(3):
+        np.savez(tmp_path / f"s{number}", points=np.ones((number + 1, 3)), kind=number)
+    batch = fm.open(tmp_path, layout="samples")[:]
+    assert (batch["points"].lengths.tolist(), batch["kind"].tolist()) == ([1, 2, 3], [0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("kinds.npy", lambda path: np.save(path, np.array([[7], [8], [9]], np.uint8))),
+        ("kinds.txt", lambda path: np.savetxt(path, [7, 8, 9])),
+        ("kinds.csv", lambda path: path.write_text("kind\n7\n8\n9\n")),
+        ("labels-idx1-ubyte", lambda path: fm.write_idx(path, [7, 8, 9])),
+    ],
+)
+def test_labels_from_a_second_file(tmp_path, name, save):
+    np.save(tmp_path / "digits.npy", np.zeros((3, 5, 5), np.uint8))
+    save(tmp_path / name)
+    for labels in (tmp_path / name, name):
+        dataset = fm.open(tmp_path / "digits.npy", labels=labels)
+        assert dataset.schema == {"image": fm.Field("uint8", (5, 5)), "label": fm.Field("int64")}
+        assert dataset["label"].tolist() == [7, 8, 9]
+    assert list(fm.open(tmp_path / "digits.npy", labels=name, columns="label").schema) == ["label"]
+    np.save(tmp_path / "digits.npy", np.zeros((4, 5, 5), np.uint8))
+    with pytest.raises(fm.FormatError, match="3 labels, but .* 4 rows"):
+        fm.open(tmp_path / "digits.npy", labels=name)

@@ -50,6 +50,11 @@ class SelectedSource(Source):
             return super().blocks()
         return np.searchsorted(self._rows, self._source.blocks())
 
+    def file_starts(self) -> Ints:
+        if not self._is_in_order:
+            return np.arange(len(self))
+        return np.searchsorted(self._rows, self._source.file_starts())
+
     def fingerprint(self) -> bytes:
         return digest(self._source.fingerprint(), self._rows.astype("<i8").tobytes())
 

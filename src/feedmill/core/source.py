@@ -93,6 +93,10 @@ class Source(ABC):
         """The first release's `prefers_scan`, on which the blocks of its saved states depend."""
         return self.prefers_scan
 
+    def file_starts(self) -> Ints:
+        """Among these rows is each whose `origin` is another file than the row's before."""
+        return self.blocks()[:-1]
+
     def origin(self, row: int) -> tuple[str | None, int | None]:
         """A row's file and its record there, for messages."""
         return None, row

@@ -4,30 +4,34 @@ import contextlib
 import functools
 from collections.abc import Generator, Sequence
 
+import numpy as np
+
 from feedmill.core.columns import Batch
-from feedmill.core.in_memory import sampled_rows
-from feedmill.core.source import Chunk, Source, part_of
+from feedmill.core.source import Chunk, Source, digest, part_of
 from feedmill.kernels.codes import Ints
 
 
 class ZippedSource(Source):
     """The columns of several sources, whose rows belong together by their numbers.
 
-    Where one is shorter, the others' last rows are left out.
+    Where one is shorter, the others' last rows are left out. Of two columns with one name, the
+    later counts. The first source has the blocks.
     """
 
     def __init__(self, parts: Sequence[Source]) -> None:
         self.parts = parts
         self.schema = {name: field for part in parts for name, field in part.schema.items()}
+        self._owners = {name: i for i, part in enumerate(parts) for name in part.schema}
         self.prefers_scan = any(part.prefers_scan for part in parts)
 
     def __len__(self) -> int:
         return min(map(len, self.parts))
 
     def _parts_with(self, columns: Sequence[str]) -> list[tuple[Source, list[str]]]:
-        wanted = set(columns)
-        pairs = ((part, [name for name in part.schema if name in wanted]) for part in self.parts)
-        return [(part, own) for part, own in pairs if own]
+        by_part: dict[int, list[str]] = {}
+        for name in columns:
+            by_part.setdefault(self._owners[name], []).append(name)
+        return [(self.parts[number], own) for number, own in by_part.items()]
 
     def take(self, indices: Ints, columns: Sequence[str]) -> Batch:
         return _merged(
@@ -51,8 +55,17 @@ class ZippedSource(Source):
             for scan in scans:
                 next(scan, None)  # A file is checked at its end.
 
+    def blocks(self) -> Ints:
+        return np.append(np.minimum(self.parts[0].blocks()[:-1], len(self)), len(self))
+
+    def file_starts(self) -> Ints:
+        return self.parts[0].file_starts()
+
+    def stored_row_size(self) -> int:
+        return sum(part.stored_row_size() for part in self.parts)
+
     def fingerprint(self) -> bytes:
-        return sampled_rows(self)
+        return digest(*(part.fingerprint() for part in self.parts))
 
     def origin(self, row: int) -> tuple[str | None, int | None]:
         return self.parts[0].origin(row)

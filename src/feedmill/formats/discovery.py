@@ -1,12 +1,14 @@
 """From a path to its format and its files, and which format is meant where there are several."""
 
 import contextlib
+import functools
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from feedmill.core.field import listed
 from feedmill.errors import FormatError, remedied_by, warn
 from feedmill.formats.diagnosis import Content, content_kind, describe
+from feedmill.formats.file_columns import captured_splits, matching
 from feedmill.formats.finding import find_splits
 from feedmill.formats.protocol import AnnotatedSplits, Format, Splits
 from feedmill.formats.registry import FORMAT_NAMES, all_formats, format_named
@@ -56,13 +58,20 @@ def discover(
     if not all(file.is_local for file in place.stored):
         formats = tuple(one for one in formats if one.owns_remote(place)) or formats
     claims = []
+    pattern = options.get("pattern")
+    matched = functools.cache(lambda: matching(place, options["pattern"]))
     for one in formats:
-        if splits := find_splits(one, place, options):
+        if pattern is None or "pattern" in one.find_options:
+            splits = find_splits(one, place, options)
+        else:
+            fitting, texts = matched()
+            splits = captured_splits(find_splits(one, fitting, options), texts)
+        if splits:
             claims.append(Found(place, one, splits))
             # Only a tree can hold several formats, and asking on may unpack an archive.
             if place.kind == "file":
                 break
-    if claims and is_asked_for:
+    if claims and (is_asked_for or (pattern is not None and len(claims) == 1)):
         return claims[0]
     if claims:
         return _unless_stray(_likeliest(claims))

@@ -17,10 +17,11 @@ from feedmill.core.field import Schema, require_columns
 from feedmill.core.fitting import merged_schema
 from feedmill.core.selection import SelectedSource
 from feedmill.core.source import Source
-from feedmill.errors import FormatError, SchemaError
+from feedmill.errors import FormatError, SchemaError, warn
 from feedmill.formats import sampling
 from feedmill.formats.damage import read_every_row
-from feedmill.formats.protocol import ReadRequest
+from feedmill.formats.finding import unrelated_files
+from feedmill.formats.protocol import AnnotatedSplits, ReadRequest
 from feedmill.formats.shard import Shard
 from feedmill.formats.sharded_source import ShardedSource
 from feedmill.formats.sidecar import Sidecar, read_sidecar
@@ -84,9 +85,17 @@ def check_fit(described: Described, request: ReadRequest) -> None:
 
 
 def with_sidecars(request: ReadRequest) -> Described:
-    """The split's files with their sidecars, which they fit."""
+    """The split's files with their sidecars, which they fit, as parts that lie end to end."""
     described = sidecars_of(request)
     check_fit(described, request)
+    is_chosen = not request.place.is_tree or isinstance(request.splits, AnnotatedSplits)
+    foreign = [file for file, sidecar in described if sidecar is None]
+    if not is_chosen and (pair := unrelated_files(foreign, request.place)):
+        warn(
+            f"{request.place.path}: {len(described):,} files are read as one dataset, although "
+            f"their names say that they may not belong together, such as {pair[0].path} and "
+            f"{pair[1].path}. To say which are meant, give a list of them, a glob or pattern=."
+        )
     return described
 
 

@@ -145,6 +145,10 @@ class Format:
 
     @property
     def read_options(self) -> list[str]:
+        return list(dict.fromkeys([*self.own_read_options, "pattern"]))
+
+    @property
+    def own_read_options(self) -> list[str]:
         return _keyword_only(self.read or self.shard)
 
     @property

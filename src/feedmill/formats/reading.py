@@ -1,5 +1,6 @@
 """`open` and `splits`: from a path to a format, a split and a Dataset."""
 
+import functools
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from feedmill.core.source import Source
 from feedmill.core.steps import CastColumn
 from feedmill.formats.damage import DamageLog
 from feedmill.formats.discovery import Found, discover
+from feedmill.formats.file_columns import with_file_columns
 from feedmill.formats.opening import open_source
 from feedmill.formats.protocol import AnnotatedSplits, Decisions, ReadRequest
 from feedmill.formats.split_names import choose_split
@@ -112,4 +114,9 @@ def open_found(
 def read_source(request: ReadRequest, options: Mapping[str, Any]) -> Source:
     format = request.format
     check_options(options, format.read_options, format.name)
-    return (format.read or open_source)(request, **options)
+    own = {name: value for name, value in options.items() if name in format.own_read_options}
+    read = functools.partial(format.read or open_source, **own)
+    # A format with a file for each row takes its columns from the paths itself.
+    return (
+        read(request) if "pattern" in format.own_read_options else with_file_columns(request, read)
+    )

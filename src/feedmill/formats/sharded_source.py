@@ -117,6 +117,9 @@ class ShardedSource(Source):
         return sample_digest([shard.file for shard in self.shards])
 
     def origin(self, row: int) -> tuple[str, int]:
+        if (firsts := self._firsts.peek()) is not None:
+            number = int(np.searchsorted(firsts[:-1], row, "right")) - 1
+            return self.shards[number].file.path, row - int(firsts[number])
         # A scan has counted every shard before the row's, and counting the rest could fail.
         for shard in self.shards:
             if shard.length is None or row < shard.length:

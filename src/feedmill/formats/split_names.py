@@ -5,7 +5,11 @@ from collections.abc import Collection
 
 from feedmill.core.field import listed
 
-_SYNONYMS = (("train", "training", "train_data"), ("test", "t10k", "testing"), ("val", "valid", "validation"))
+_SYNONYMS = (
+    ("train", "training", "train_data"),
+    ("test", "t10k", "testing"),
+    ("val", "valid", "validation"),
+)
 _WORDS = {word for group in _SYNONYMS for word in group} | {"eval", "dev", "holdout"}
 
 

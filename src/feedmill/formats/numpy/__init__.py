@@ -8,7 +8,7 @@ array for as several, which its sidecar describes:
     NAME.offsets2   the same for the next axis that varies, and so on; for bytes, the last
 """
 
-from feedmill.formats.numpy import arrays, reading, writing
+from feedmill.formats.numpy import arrays, finding, reading, writing
 from feedmill.formats.protocol import Format
 
 FORMAT = Format(
@@ -22,6 +22,6 @@ FORMAT = Format(
     is_columnar=True,
     inner_compressions=("gzip",),
     annotate=arrays.annotate,
-    find=reading.find,
+    find=finding.find,
     read=reading.read,
 )

@@ -12,6 +12,7 @@ from feedmill.formats.cursor import SHOWN_VALUES, Cursor
 from feedmill.formats.diagnosis import describe
 from feedmill.formats.stored_array import StoredArray
 from feedmill.kernels.codes import Array
+from feedmill.storage import archives
 from feedmill.storage.compression import CutShortError, peek
 from feedmill.storage.files import File
 
@@ -80,6 +81,14 @@ class NpyArray(StoredArray):
             return as_array(data.view(self.dtype).reshape(shape))
         except ValueError as error:
             raise FormatError(f"{error}. Copy or save the file again.", self.file.path) from None
+
+
+def members_of(file: File) -> dict[str, File] | None:
+    """An .npz's arrays by key, or None for any other file."""
+    if archives.archive_kind(file) != "zip":
+        return None
+    inside = ((member.path[len(file.path) + 1 :], member) for member in archives.members(file))
+    return {key.removesuffix(".npy"): member for key, member in inside if key.endswith(".npy")}
 
 
 def annotate(cursor: Cursor) -> None:

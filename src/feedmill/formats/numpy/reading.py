@@ -1,21 +1,23 @@
-"""Finding arrays, and telling from their names which column of which split each is."""
+"""Opening arrays as the columns of one split."""
 
 import dataclasses
 import functools
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from feedmill.core.field import Field, Schema, listed, require_columns
 from feedmill.core.fitting import widened
+from feedmill.core.in_memory import sampled_rows
 from feedmill.core.source import Source
 from feedmill.core.zipped import ZippedSource
-from feedmill.errors import FormatError, SchemaError, warn
+from feedmill.errors import FormatError, SchemaError, remedied_by, warn
 from feedmill.formats.damage import DamageLog
-from feedmill.formats.finding import by_split, is_worth_a_look, with_splits
-from feedmill.formats.numpy.arrays import MAGIC, NpyArray
+from feedmill.formats.file_columns import CapturedSplits
+from feedmill.formats.label_file import with_label_file
+from feedmill.formats.numpy import samples
+from feedmill.formats.numpy.arrays import NpyArray, members_of
 from feedmill.formats.numpy.columns import (
     AssembledColumn,
     BytesRows,
@@ -24,118 +26,70 @@ from feedmill.formats.numpy.columns import (
     offsets_key,
     varying_axes,
 )
-from feedmill.formats.opening import Described, checked, with_sidecars
-from feedmill.formats.protocol import ReadRequest, Splits
+from feedmill.formats.numpy.finding import CLASS_KEYS, arrays_in
+from feedmill.formats.opening import Described, check_fit, checked, sidecars_of
+from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.shard import Shard
 from feedmill.formats.sharded_source import ShardedSource
 from feedmill.formats.sidecar import Sidecar
-from feedmill.formats.split_names import split_in
-from feedmill.storage import archives
-from feedmill.storage.compression import peek, without_suffix
+from feedmill.kernels.codes import Ints
 from feedmill.storage.files import File
-from feedmill.storage.places import SIDECAR_SUFFIX, Place
-from feedmill.storage.shards import set_name
+from feedmill.storage.places import PathArgument
 
 _Parts = dict[str, Sequence[Shard]]  # Each column's, end to end.
+_AS_SAMPLES = 'If each file is one sample, pass layout="samples".'
+_PART_NAME = re.compile(r"(?i)\d-of-\d|part|shard|chunk|batch")
+_MANY_COLUMNS = 10
 _IMAGE_WORDS = ("x", "images", "image", "imgs", "img", "data")
 _LABEL_WORDS = ("y", "labels", "label", "targets", "target")
-_CLASS_KEYS = ("classes", "class_names", "label_names")
 
 
-class _NamedArray(NamedTuple):
-    """An array in a file."""
+class _ArraysSource(ZippedSource):
+    """Arrays have no blocks, and are known by their values however they are stored."""
 
-    file: File
-    split: str | None  # As its key in an .npz says.
-    name: str
-    is_named: bool  # Whether `name` was chosen for the array alone, and so is to be kept.
+    def __init__(self, columns: Sequence[Source]) -> None:
+        super().__init__(columns)
+        self.prefers_scan = False
 
+    def blocks(self) -> Ints:
+        return Source.blocks(self)
 
-def find(place: Place) -> Splits:
-    pairs: list[tuple[str | None, File]] = []
-    for outer, file in with_splits(_numpy_files(place), place):
-        try:
-            inner = dict.fromkeys(named.split for named in _arrays_in(file) if named.split)
-        except FormatError:  # Reading reports it.
-            inner = {}
-        pairs += [(split, file) for split in inner or [outer]]
-    # Files that hold several splits cannot be one dataset, even in a list.
-    holds_several = len({file for _, file in pairs}) < len(pairs)
-    return by_split(Place(place.path, "pattern", ()) if holds_several else place, pairs)
+    def fingerprint(self) -> bytes:
+        return sampled_rows(self)
+
+    former_fingerprint = fingerprint
+    former_prefers_scan = False
 
 
-def _has_suffix(file: File) -> bool:
-    return without_suffix(file.name).lower().endswith((".npy", ".npz"))
-
-
-def _numpy_files(place: Place) -> list[File]:
-    is_zip = place.is_archive and archives.archive_kind(place.stored[0]) == "zip"
-    if is_zip and (_has_suffix(place.stored[0]) or {f.name[-4:] for f in place.files} == {".npy"}):
-        return [place.stored[0]]
-    is_chosen = place.kind in ("file", "list") and not place.is_archive
-    return [
-        f
-        for f in place.files
-        if _has_suffix(f) or (is_chosen and is_worth_a_look(f, place) and peek(f)[1][:6] == MAGIC)
-    ]
-
-
-def _members(file: File) -> dict[str, File] | None:
-    """An .npz's arrays by key, or None for any other file."""
-    if archives.archive_kind(file) != "zip":
-        return None
-    inside = ((member.path[len(file.path) + 1 :], member) for member in archives.members(file))
-    return {key.removesuffix(".npy"): member for key, member in inside if key.endswith(".npy")}
-
-
-def _without_split(name: str) -> str:
-    words = re.split(r"([-_./ ]+)", name)
-    for place in reversed(range(0, len(words), 2)):
-        if words[place].isalnum() and split_in(words[place]) and not words[place][-1].isdigit():
-            del words[max(0, place - 1) : max(2, place + 1)]
-            break
-    return "".join(words)
-
-
-def _arrays_in(file: File) -> list[_NamedArray]:
-    members = _members(file)
-    if members is None or list(members) == ["arr_0"]:
-        stem = re.sub(r"(?i)\.np[yz]$", "", without_suffix(file.name))
-        name = _without_split(re.sub(r"(^|[-_.])\d+(-of-\d+)?$", "", stem))  # Parts of one array.
-        return [_NamedArray(members["arr_0"] if members else file, None, name, False)]
-    bare = {key: _without_split(key) for key in members if key not in _CLASS_KEYS}
-    spoken = [name for key, name in bare.items() if name != key]
-    # One key that speaks of a split, such as `test_score`, does not make splits.
-    is_divided = len(set(spoken)) < len(spoken) or len(spoken) == len(bare) > 1
-    if not is_divided or any(
-        file.sibling(n + SIDECAR_SUFFIX) for n in {file.name, set_name(file.name)}
-    ):
-        return [_NamedArray(member, None, key, True) for key, member in members.items()]
-    return [
-        _NamedArray(
-            member, split_in(key) if bare.get(key, key) != key else None, bare.get(key, key), False
-        )
-        for key, member in members.items()
-    ]
-
-
-def read(request: ReadRequest) -> Source:
-    described = _without_damaged_archives(with_sidecars(request), request)
+def read(
+    request: ReadRequest, *, labels: PathArgument | None = None, layout: str | None = None
+) -> Source:
+    """`labels` names a file with a label for each row. `layout` is "parts" or "samples"."""
+    if layout not in (None, "parts", "samples"):
+        raise ValueError(f"layout is {layout!r}; NumPy files are 'parts' or 'samples'")
+    if labels is not None:
+        return with_label_file(request, labels, functools.partial(read, layout=layout))
+    if layout == "samples":
+        return samples.read(request)
+    described = sidecars_of(request)
+    check_fit(described, request)
+    described = _without_damaged_archives(described, request)
     files = [file for file, _ in described]
     written = [(file, sidecar) for file, sidecar in described if sidecar]
     parts, schema = (
-        _written(request, written) if len(written) == len(described) else _found(request, files)
+        _written(request, written)
+        if len(written) == len(described)
+        else _found(request, files, layout)
     )
     declared = {name: sum(part.count() for part in own) for name, own in parts.items()}
-    source = ZippedSource([ShardedSource(parts[name], {name: schema[name]}) for name in schema])
+    source = _ArraysSource([ShardedSource(parts[name], {name: schema[name]}) for name in schema])
     if len(set(declared.values())) > 1:
         lengths = ", ".join(f"{name!r} has {count}" for name, count in declared.items())
         raise SchemaError(
             f"{request.place.path}: the arrays must have the same number of rows, but {lengths}. "
-            "Choose those that belong together with columns=."
+            f"Choose those that belong together with columns=. {_AS_SAMPLES}"
         )
     request.damage.rows_left_out += min(declared.values()) - len(source)
-    source.prefers_scan = False  # Arrays have no blocks, and their saved states rely on that.
     return source
 
 
@@ -146,7 +100,7 @@ def _without_damaged_archives(described: Described, request: ReadRequest) -> Des
     sound, faults, keys = Described(), [], set()
     for file, sidecar in described:
         try:
-            members = _members(file)
+            members = members_of(file)
             for member in (members or {}).values():
                 faults += NpyArray(member).recover(afresh=True)
         except FormatError as error:
@@ -186,7 +140,7 @@ def _written(request: ReadRequest, written: list[tuple[File, Sidecar]]) -> tuple
             f"the files at {request.place.path} were written with differing columns. Open them "
             "apart, and join them with concat()."
         )
-    members = {file: _members(file) for file, _ in written}
+    members = {file: members_of(file) for file, _ in written}
     parts: _Parts = {
         name: [
             _assembled(request, file, members[file], sidecar, name, file is own[-1][0])
@@ -230,17 +184,18 @@ def _assembled(
     return part
 
 
-def _found(request: ReadRequest, files: list[File]) -> tuple[_Parts, Schema]:
+def _found(request: ReadRequest, files: list[File], layout: str | None) -> tuple[_Parts, Schema]:
     """The columns of files that another tool wrote."""
     arrays: dict[str, list[NpyArray]] = {}
+    captured = request.splits.texts if isinstance(request.splits, CapturedSplits) else {}
     fixed, passed_over, classes = set(), [], None
     for file in files:
-        inside = _arrays_in(file)
+        inside = arrays_in(file, [own[file.path] for own in captured.values()])
         is_divided = any(named.split for named in inside)
         for named in (named for named in inside if named.split in (None, request.split)):
             array = NpyArray(named.file)
             is_names = array.dtype.kind == "U" and len(array.shape) == 1
-            if named.name in _CLASS_KEYS and is_names and len(inside) + len(files) > 2:
+            if named.name in CLASS_KEYS and is_names and len(inside) + len(files) > 2:
                 array.check()
                 classes = array.items(np.arange(len(array))).tolist()
             elif (not array.shape and not array.dtype.hasobject) or (
@@ -260,11 +215,26 @@ def _found(request: ReadRequest, files: list[File]) -> tuple[_Parts, Schema]:
             "belong to no split. Pass columns= to silence this."
         )
     schema = {name: _field(request, name, arrays[names[name]], names[name]) for name in wanted}
+    if layout is None and not captured and _could_be_samples(arrays, files):
+        warn(
+            f"{request.place.path}: the {len(files):,} files are read as arrays whose first axis "
+            f'counts the rows. {_AS_SAMPLES} layout="parts" keeps them as they are now.'
+        )
     if classes and "label" in schema and schema["label"].dtype not in (str, bytes):
         schema["label"] = Field(schema["label"].dtype, schema["label"].shape, classes=classes)
     elif classes and request.columns is None:
         warn(f"{request.place.path}: left out the class names, since no column is called 'label'.")
     return {name: list(arrays[names[name]]) for name in schema}, schema
+
+
+def _could_be_samples(arrays: dict[str, list[NpyArray]], files: list[File]) -> bool:
+    """Parts are proved by their names, or by a label for each of their rows."""
+    shapes = [own[0].shape for own in arrays.values()]
+    if len(files) == len(arrays) >= _MANY_COLUMNS:
+        return len(set(shapes)) == 1 and len(shapes[0]) > 1
+    has_labels = len(shapes) > 1 and min(map(len, shapes)) == 1 < max(map(len, shapes))
+    is_named_so = all(_PART_NAME.search(file.name) for file in files)
+    return any(own[1:] for own in arrays.values()) and not (has_labels or is_named_so)
 
 
 def _column_names(arrays: dict[str, list[NpyArray]], fixed: set[str]) -> dict[str, str]:
@@ -293,7 +263,8 @@ def _field(request: ReadRequest, name: str, arrays: list[NpyArray], own_name: st
     _checked(arrays, request)
     if len({array.shape[1:] for array in arrays}) > 1:
         shapes = listed(dict.fromkeys(array.shape[1:] for array in arrays), 5)
-        raise SchemaError(f"{request.place.path}: the rows of {name!r} differ in shape: {shapes}.")
+        message = f"{request.place.path}: the rows of {name!r} differ in shape: {shapes}."
+        raise remedied_by(SchemaError(f"{message} {_AS_SAMPLES}"), "layout")
     field = functools.reduce(widened, (Field(array.dtype, array.shape[1:]) for array in arrays))
     is_number = field.shape in ((), (1,)) and arrays[0].dtype.kind in "iu"
     return Field("int64") if name == "label" != own_name and is_number else field
