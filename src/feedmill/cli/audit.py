@@ -14,7 +14,7 @@ from feedmill.core.dataset import Dataset, plan_of
 from feedmill.core.field import listed
 from feedmill.tools.audit import examine
 from feedmill.tools.audit.findings import Findings, audit_of
-from feedmill.tools.tolerant import Counted, Opener, open_counted
+from feedmill.tools.tolerant import Opener, OpenSplit, open_split
 
 _EXAMPLES, _MEMBERS = 3, 3
 _TITLES = {
@@ -31,10 +31,10 @@ def openers(
     """An Opener for the split that is wanted, or for each."""
     data = input_of(paths, options)
 
-    def open_split(name: str | None, **more: Any) -> Dataset:
+    def open_named(name: str | None, **more: Any) -> Dataset:
         return (input_of(paths, options | more) if more else data).open(name)
 
-    return {name: functools.partial(open_split, name) for name in data.splits(split)}
+    return {name: functools.partial(open_named, name) for name in data.splits(split)}
 
 
 @click.command("audit")
@@ -61,7 +61,7 @@ def command(
       feedmill audit photos/
     """
     wanted = openers(paths, split, open_options(**options))
-    splits = {name: open_counted(opener) for name, opener in wanted.items()}
+    splits = {name: open_split(opener) for name, opener in wanted.items()}
     findings = examine(splits, column or None)
     if as_json:
         print(json.dumps(audit_of(findings).as_dict()))
@@ -69,7 +69,7 @@ def command(
         _summarise(findings, splits)
 
 
-def _summarise(found: Findings, splits: Mapping[str | None, Counted]) -> None:
+def _summarise(found: Findings, splits: Mapping[str | None, OpenSplit]) -> None:
     def place(member: dict[str, Any]) -> str:
         split, row = member["split"], member["row"]
         path, record = plan_of(splits[split].dataset).source.origin(row)
@@ -94,8 +94,8 @@ def _summarise(found: Findings, splits: Mapping[str | None, Counted]) -> None:
     damaged = found.damaged()
     print_line(f"Damaged rows: {f'{len(damaged):,}' if damaged else 'none'}")
     for entry in damaged[:_EXAMPLES]:
-        where = "skipped" if entry["row"] is None else f"{entry['split'] or 'row'} {entry['row']}"
-        print_line(f"  {where}: {entry['error']}")
+        where = "" if entry["row"] is None else f"{entry['split'] or 'row'} {entry['row']}: "
+        print_line(f"  {where}{entry['error']}")
     if len(found.blank):
         print_line(f"Blank images: {len(found.blank):,}")
         print_some(found.blank)

@@ -25,6 +25,10 @@ class SelectedSource(Source):
         self.schema = source.schema
         self.prefers_scan = source.prefers_scan and self._is_in_order
 
+    @property
+    def selection(self) -> tuple[Source, Ints]:
+        return self._source, self._rows
+
     def __len__(self) -> int:
         return len(self._rows)
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from feedmill.core.dataset import Dataset
+from feedmill.core.dataset import Dataset, plan_of, with_source
+from feedmill.core.selection import SelectedSource
 from feedmill.errors import FeedmillError, FormatError
+from feedmill.kernels.codes import Ints
 from feedmill.storage.files import UnskippableError
 
 T = TypeVar("T")
@@ -16,22 +18,40 @@ Opener: TypeAlias = Callable[..., Dataset]
 _DAMAGE = (FeedmillError, FileNotFoundError, PermissionError)
 
 
-class Counted(NamedTuple):
-    """A Dataset, and any damage that had to be skipped before its rows could be counted."""
+class OpenSplit(NamedTuple):
+    """A split whose rows are counted, with the damaged ones, so that all keep their numbers."""
 
     dataset: Dataset
-    skipped: str | None = None
+    opener: Opener | None = None  # None once there is nothing more to try.
+    fault: str | None = None  # What made it necessary to open it with on_error="skip".
+    intact: Ints | None = None  # The rows that this gives, unless it gives all.
+
+    def recovered(self, fault: object) -> "OpenSplit":
+        """The split once more, after damage to a file's structure has stopped plain reading."""
+        try:
+            return self if self.opener is None else _recovered(self.opener, fault)
+        except FormatError:
+            return self._replace(opener=None)
 
 
-def open_counted(open_split: Opener) -> Counted:
+def open_split(opener: Opener) -> OpenSplit:
     try:
-        dataset = open_split()
+        dataset = opener()
         len(dataset)
     except UnskippableError:
         raise
     except FormatError as error:
-        return Counted(open_split(on_error="skip"), str(error))
-    return Counted(dataset)
+        return _recovered(opener, error)
+    return OpenSplit(dataset, opener)
+
+
+def _recovered(opener: Opener, fault: object) -> OpenSplit:
+    dataset = opener(on_error="skip")
+    source = plan_of(dataset).source
+    if not isinstance(source, SelectedSource):
+        return OpenSplit(dataset, None, str(fault))
+    whole, intact = source.selection
+    return OpenSplit(with_source(dataset, whole), None, str(fault), intact)
 
 
 def around_damage(

@@ -144,10 +144,24 @@ def test_a_damaged_record_is_listed_and_keeps_its_number(records):
     assert np.flatnonzero(~audit.keep()).tolist() == [50, *range(90, 100)]
 
 
-def test_a_file_that_is_cut_short_is_read_as_with_skip(records):
-    records.with_name("a.tfrecord.feedmill.json").unlink()
-    records.write_bytes(records.read_bytes()[:-5])
+@pytest.mark.parametrize("has_sidecar", [True, False])
+def test_damage_that_stops_plain_reading_costs_only_its_rows(records, has_sidecar):
+    if not has_sidecar:
+        records.with_name("a.tfrecord.feedmill.json").unlink()
+    content = bytearray(records.read_bytes().replace(b"row 070", b"row 07x"))
+    content[len(content) // 100 * 50] ^= 1  # The length of a record.
+    records.write_bytes(content)
     with pytest.warns(FeedmillWarning):
         audit, data = fm.audit(records), fm.open(records, on_error="skip")
-    assert [entry["row"] for entry in audit.as_dict()["damaged"]] == [None]
-    assert len(data.select(audit.keep())) == 90
+    assert {entry["row"] for entry in audit.as_dict()["damaged"]} - {None} == {50, 70}
+    assert rows(audit) == [[n, n + 90] for n in range(10)]
+    kept = data.select(audit.keep())["text"]
+    assert [int(text[4:]) for text in kept] == sorted(set(range(90)) - {50, 70})
+
+
+def test_a_dataset_that_cannot_be_read_to_its_end_says_so(records):
+    content = bytearray(records.read_bytes())
+    content[len(content) // 100 * 50] ^= 1
+    records.write_bytes(content)
+    audit = fm.audit(fm.open(records))
+    assert not audit.keep()[50:].any() and "record 50" in audit.as_dict()["damaged"][0]["error"]

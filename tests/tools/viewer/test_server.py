@@ -110,7 +110,19 @@ def test_a_file_that_is_cut_short_shows_what_is_left(tmp_path):
     page = Page({None: functools.partial(fm.open, path)})
     with pytest.warns(FeedmillWarning):
         about = page("view")
-    assert about["count"] == 49 and "record 49" in about["skipped"]
+    assert "record 49" in about["fault"]
+    assert [card.get("cells") for card in page("cards", start=48, count=2)] == [[["x", "48"]], None]
+
+
+def test_a_broken_frame_that_opening_does_not_notice_costs_one_row(tmp_path):
+    path = tmp_path / "a.tfrecord"
+    fm.write({"x": np.arange(50)}, path)
+    content = bytearray(path.read_bytes())
+    content[len(content) // 50 * 20] ^= 1
+    path.write_bytes(content)
+    with pytest.warns(FeedmillWarning):
+        cards = Page({None: functools.partial(fm.open, path)})("cards", start=19, count=3)
+    assert [card.get("cells") for card in cards] == [[["x", "19"]], None, [["x", "21"]]]
 
 
 def test_boxes_are_drawn_unless_that_is_turned_off(real_data):

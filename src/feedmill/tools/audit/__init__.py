@@ -24,7 +24,7 @@ from feedmill.storage.remote.urls import StorageOptions, using_options
 from feedmill.tools.audit import comparing, groups
 from feedmill.tools.audit.findings import Audit, Findings, Split, audit_of
 from feedmill.tools.audit.survey import Survey, compared_columns, facts_type
-from feedmill.tools.tolerant import Counted, open_counted
+from feedmill.tools.tolerant import OpenSplit, open_split
 
 T = TypeVar("T")
 
@@ -50,25 +50,25 @@ def audit(
         return audit_of(examine(_splits_of(data, options), column))
 
 
-def _splits_of(data: Any, options: dict[str, Any]) -> dict[str | None, Counted]:
+def _splits_of(data: Any, options: dict[str, Any]) -> dict[str | None, OpenSplit]:
     if isinstance(data, Dataset | Mapping):
         datasets: Mapping[Any, Any] = {None: data} if isinstance(data, Dataset) else data
         if options:
             raise TypeError(f"{next(iter(options))}= goes with a path, not with open datasets")
         if not datasets or not all(isinstance(value, Dataset) for value in datasets.values()):
             raise TypeError('give a path, a Dataset, or a dict such as {"train": a, "test": b}')
-        return {name: Counted(dataset) for name, dataset in datasets.items()}
+        return {name: OpenSplit(dataset) for name, dataset in datasets.items()}
     if isinstance(data, str) and not os.path.exists(data) and is_dataset_name(data):
-        return {name: Counted(load(data, name, **options)) for name in lookup(data).splits}
+        return {name: OpenSplit(load(data, name, **options)) for name in lookup(data).splits}
     found = discover(data, options.pop("format", None), options)
     wanted = [options.pop("split")] if "split" in options else found.splits
     return {
-        name: open_counted(functools.partial(open_found, found, name, **options))
+        name: open_split(functools.partial(open_found, found, name, **options))
         for name in sorted(wanted, key=lambda name: (name != "train", name or ""))
     }
 
 
-def examine(splits: Mapping[str | None, Counted], column: str | Sequence[str] | None) -> Findings:
+def examine(splits: Mapping[str | None, OpenSplit], column: str | Sequence[str] | None) -> Findings:
     datasets = [split.dataset for split in splits.values()]
     chosen = [column] if isinstance(column, str) else column
     if chosen is not None and not chosen:
@@ -80,7 +80,10 @@ def examine(splits: Mapping[str | None, Counted], column: str | Sequence[str] | 
     is_sound = np.ones(len(facts), bool)
     for name, survey, start, stop in zip(splits, surveys, starts, starts[1:], strict=False):
         survey.run(f"Reading {name or 'the rows'}", facts[start:stop], labels[start:stop])
+        if survey.stopped_by and splits[name].opener:
+            return examine({**splits, name: splits[name].recovered(survey.stopped_by)}, column)
         is_sound[start:stop][list(survey.damage)] = False
+        facts[start:stop][list(survey.damage)] = 0
 
     def reread(rows: Ints, look: Callable[[Ints, Column], T]) -> Iterator[tuple[Ints, T]]:
         parts = np.split(rows, np.searchsorted(rows, starts[1:-1]))
@@ -96,7 +99,7 @@ def examine(splits: Mapping[str | None, Counted], column: str | Sequence[str] | 
         equal[sound] = sound[groups.by_digest(facts["digest"][sound])]
         is_blank = np.zeros(len(facts), bool)
     summaries = [
-        Split(name, len(dataset), survey.damage, skipped, survey.class_counts)
-        for (name, (dataset, skipped)), survey in zip(splits.items(), surveys, strict=True)
+        Split(name, len(dataset), s.damage, fault or s.stopped_by, intact, s.class_counts)
+        for (name, (dataset, _, fault, intact)), s in zip(splits.items(), surveys, strict=True)
     ]
     return Findings(summaries, columns, are_images, equal, alike, labels, is_blank)

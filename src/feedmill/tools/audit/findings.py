@@ -21,7 +21,8 @@ class Split(NamedTuple):
     name: str | None
     rows: int
     damage: dict[int, str]
-    skipped_damage: str | None  # What kept the rows from being counted until it was skipped.
+    fault: str | None  # Damage that stops plain reading.
+    intact: Ints | None  # The rows that on_error="skip" gives, if that is needed and loses some.
     class_counts: Mapping[str, int] | None
 
 
@@ -67,8 +68,9 @@ class Findings:
 
     def damaged(self) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = []
-        for name, _, damage, skipped, _ in self.splits:
-            found += [{"split": name, "row": None, "error": skipped}] * (skipped is not None)
+        for name, _, damage, fault, _, _ in self.splits:
+            if fault is not None and fault not in damage.values():
+                found.append({"split": name, "row": None, "error": fault})
             found += [{"split": name, "row": row, "error": damage[row]} for row in sorted(damage)]
         return found
 
@@ -92,6 +94,12 @@ class Findings:
         notes = [
             f"{entry['split']} has no row of {listed(entry['classes'], 5)}."
             for entry in self.missing_classes()
+        ]
+        notes += [
+            f'{split.name or "The data"} can only be read with on_error="skip". '
+            "Open it so before applying keep."
+            for split in self.splits
+            if split.fault
         ]
         for entry in self.imbalance():
             most, least = entry["largest"], entry["smallest"]
@@ -165,7 +173,9 @@ class Audit:
         found = self._findings
         names = [split.name for split in found.splits]
         number = names.index(choose_split(split, names, "the audited data"))
-        return found.kept()[found.starts[number] : found.starts[number + 1]].copy()
+        mask = found.kept()[found.starts[number] : found.starts[number + 1]]
+        intact = found.splits[number].intact
+        return mask.copy() if intact is None else mask[intact]
 
 
 def audit_of(findings: Findings) -> Audit:

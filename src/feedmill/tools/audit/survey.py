@@ -19,9 +19,10 @@ from feedmill.core.field import (
 from feedmill.core.plan import auto_batch_size
 from feedmill.core.roles import label_column
 from feedmill.core.source import Chunk, part_of
-from feedmill.errors import RowError
+from feedmill.errors import FormatError, RowError
 from feedmill.kernels.codes import Array, Ints
 from feedmill.pipeline.workers import ordered_map
+from feedmill.storage.files import UnskippableError
 from feedmill.storage.progress import progress
 from feedmill.tools.audit import comparing, digests
 from feedmill.tools.classes import MOST_CLASSES, memberships
@@ -74,6 +75,7 @@ class Survey:
         label = label_column(self._schema)
         self.label = None if label in columns else label
         self.damage: dict[int, str] = {}
+        self.stopped_by: str | None = None  # Damage to a file's structure, not to a row.
         self.class_counts: Counter[str] | None = None if self.label is None else Counter()
 
     def run(self, title: str, facts: Array, labels: Array) -> None:
@@ -98,15 +100,22 @@ class Survey:
 
             return chunk.rows, list(around_damage(read, first, first + chunk.rows))
 
-        results = ordered_map(examine, plan.pieces(self._batch_size))
+        results, done = ordered_map(examine, plan.pieces(self._batch_size)), 0
         with contextlib.closing(results), progress(title, len(facts), "rows") as advance:
-            for rows, parts in results:
-                for row, counts, error in parts:
-                    if error is None:
-                        self._count(counts)
-                    else:
-                        self.damage[row] = error
-                advance(rows)
+            try:
+                for rows, parts in results:
+                    for row, counts, error in parts:
+                        if error is None:
+                            self._count(counts)
+                        else:
+                            self.damage[row] = error
+                    done += rows
+                    advance(rows)
+            except UnskippableError:
+                raise
+            except FormatError as fault:
+                self.stopped_by = str(fault)
+                self.damage |= dict.fromkeys(range(done, len(facts)), f"not reached: {fault}")
 
     def _count(self, counts: Counter[str] | None) -> None:
         if counts is None or self.class_counts is None or len(self.class_counts) > MOST_CLASSES:

@@ -1,9 +1,9 @@
 """Long work on a thread of its own, so that the page can show how far it has come."""
 
-import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextvars import Context, copy_context
 from typing import Generic, TypeVar
 
 from feedmill.storage.progress import Status, watched
@@ -21,10 +21,10 @@ class StillWorkingError(Exception):
 class Job(Generic[T]):
     """It starts when its result is first asked for. After an error, asking starts it again."""
 
-    def __init__(self, label: str, work: Callable[[], T]) -> None:
+    def __init__(self, label: str, work: Callable[[], T], context: Context | None = None) -> None:
         self._label = label
         self._work = work
-        self._context = contextvars.copy_context()  # It has the options for remote stores.
+        self._context = copy_context() if context is None else context
         self._statuses: list[Status] = []
         self._future: Future[T] | None = None
         self._starting = threading.Lock()

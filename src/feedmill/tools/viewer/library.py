@@ -1,18 +1,20 @@
 """The splits that are being viewed, and which of their rows each view lists."""
 
+import contextvars
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedmill.core.ragged import Ragged
+from feedmill.errors import FormatError
 from feedmill.kernels.codes import Ints
 from feedmill.pipeline.order import shuffled
 from feedmill.tools.audit import examine
 from feedmill.tools.audit.findings import Findings
-from feedmill.tools.tolerant import Opener, open_counted
+from feedmill.tools.tolerant import Opener, OpenSplit, open_split
 from feedmill.tools.viewer.class_index import rows_by_class
 from feedmill.tools.viewer.jobs import Job
 from feedmill.tools.viewer.rows import Rows
@@ -47,24 +49,38 @@ class Library:
         self._column = column
         self._is_remote = is_remote
 
-        def open_rows(opener: Opener) -> Rows:
-            return Rows(open_counted(opener), column, box_format)
-
+        self._box_format = box_format
+        self._context = contextvars.copy_context()  # It has the options for remote stores.
         self._splits = {
-            name: Job(f"Opening {name or title}", functools.partial(open_rows, opener))
+            name: self._opening(f"Opening {name or title}", functools.partial(open_split, opener))
             for name, opener in openers.items()
         }
         self._classes = {
             name: Job("Counting classes", functools.partial(self._index, name)) for name in openers
         }
         self._audit = Job("Auditing", self._examine)
+        self._recovered: dict[str | None, Job[Rows]] = {}
 
-    def _index(self, split: str | None) -> dict[str, Ints]:
-        rows = self._splits[split].result(None)
-        return {} if rows.label is None else rows_by_class(rows.dataset, rows.label)
+    def _opening(self, label: str, open: Callable[[], OpenSplit]) -> Job[Rows]:
+        return Job(label, lambda: Rows(open(), self._column, self._box_format), self._context)
+
+    def _recover(self, name: str | None, split: OpenSplit, fault: object) -> None:
+        """Replace a split that opened, but has a file that cannot be read past some point."""
+        job = self._opening("Reading past damage", lambda: split.recovered(fault))
+        self._splits[name] = self._recovered.setdefault(name, job)
+
+    def _index(self, name: str | None) -> dict[str, Ints]:
+        rows = self._splits[name].result(None)
+        try:
+            return {} if rows.label is None else rows_by_class(rows.dataset, rows.label)
+        except FormatError as fault:
+            if rows.split.opener is None:
+                raise
+            self._recover(name, rows.split, fault)
+        return self._index(name)
 
     def _examine(self) -> Findings:
-        splits = {name: job.result(None).counted for name, job in self._splits.items()}
+        splits = {name: job.result(None).split for name, job in self._splits.items()}
         return examine(splits, self._column)
 
     def _name(self, split: str | None) -> str | None:
@@ -90,8 +106,8 @@ class Library:
         counts = {kind: len(rows) for kind, rows in self._findings().items()}
         if not found.are_images:
             del counts["near_duplicates"], counts["blank"]
-        skipped = [f"Skipped: {s.skipped_damage}" for s in found.splits if s.skipped_damage]
-        return {"counts": counts, "columns": found.columns, "notes": skipped + found.notes()}
+        faults = [split.fault for split in found.splits if split.fault]
+        return {"counts": counts, "columns": found.columns, "notes": faults + found.notes()}
 
     def _findings(self) -> dict[str, Ragged | Ints]:
         found = self._audit.result()
@@ -142,7 +158,13 @@ class Library:
         places = self._places(view, start, stop)
         for split, run in itertools.groupby(places, lambda place: place["split"]):
             rows = np.array([place["row"] for place in run])
-            cards += [card | {"split": split} for card in self.rows(split).cards(rows, marked)]
+            reader = self.rows(split)
+            own = reader.cards(rows, marked)
+            errors = [card["error"] for card in own if "error" in card]
+            if len(set(errors)) < len(errors) and reader.split.opener:  # It is not the rows' own.
+                self._recover(split, reader.split, errors[0])
+                own = self.rows(split).cards(rows[rows < len(self.rows(split).dataset)], marked)
+            cards += [card | {"split": split} for card in own]
         return cards
 
     def groups(self, view: View, start: int, stop: int, marked: bool) -> list[dict[str, Any]]:

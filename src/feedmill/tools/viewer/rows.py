@@ -22,7 +22,7 @@ from feedmill.tools.drawing import draw_marks, fitted
 from feedmill.tools.fonts import Fonts
 from feedmill.tools.preview import shape_text, short_text
 from feedmill.tools.thumbnails import as_image, as_uint8, drafts, picture_columns, undecoded
-from feedmill.tools.tolerant import Counted, around_damage
+from feedmill.tools.tolerant import OpenSplit, around_damage
 
 _THUMBNAIL_SIDE = 256
 _MARKED_SIDE = 640  # A small image grows to about this before it is drawn on.
@@ -34,9 +34,9 @@ _fonts = functools.cache(lambda size: Fonts(size=size))
 
 
 class Rows:
-    def __init__(self, counted: Counted, image: str | None, box_format: str | None) -> None:
-        self.counted = counted
-        self.dataset = dataset = counted.dataset
+    def __init__(self, split: OpenSplit, image: str | None, box_format: str | None) -> None:
+        self.split = split
+        self.dataset = dataset = split.dataset
         self._schema = dataset.schema
         require_columns([] if image is None else [image], self._schema)
         self._pictures = picture_columns(dataset)
@@ -62,7 +62,7 @@ class Rows:
             "marked": bool(self.image and self._annotations.columns),
             "columns": [self._heading(name) for name in self._card_columns],
             "hidden_columns": len(self._schema) - len(self._card_columns),
-            "skipped": self.counted.skipped,
+            "fault": self.split.fault,
         }
 
     def _heading(self, name: str) -> dict[str, Any]:

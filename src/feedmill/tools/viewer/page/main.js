@@ -35,8 +35,8 @@ function showToolbar(view, about) {
     button.ariaCurrent = view.plain == null ? "true" : null;
     button.href = linkTo({ ...view, plain: view.plain == null ? 1 : null });
   }
-  $("notice").hidden = !about.skipped;
-  $("notice").textContent = `Damaged rows are left out, since the rows could not be counted: ${about.skipped}`;
+  $("notice").hidden = !about.fault;
+  $("notice").textContent = `This split is damaged, so rows may be missing. ${about.fault}`;
 }
 
 async function showList(view, signal) {
