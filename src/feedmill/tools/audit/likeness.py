@@ -1,7 +1,7 @@
 """Whether two images are one picture, judged on their pixels at a size that both can bear out.
 
 The limits, in levels of 255, lie between what copies and what the closest different images show:
-MNIST's ones, pages of text, and photos moved by 1%. benchmarks/audit.py measures the result.
+MNIST's ones, pages of text, and photos moved by 1%. benchmarks/looking.py measures the result.
 """
 
 import numpy as np

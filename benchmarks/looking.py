@@ -1,6 +1,6 @@
-"""How well and how fast `audit` finds copies.
+"""How well and how fast `audit` finds copies, and how soon `view` shows its first rows.
 
-Usage: python -m benchmarks.audit DATA [recall] [speed] [scale] [--cleanvision PYTHON]
+Usage: python -m benchmarks.looking DATA [recall] [speed] [scale] [view] [--cleanvision PYTHON]
 
 DATA has the folders photos/, of any JPEGs, and mnist/. PYTHON is an interpreter with cleanvision;
 by default it is this one. Linux only, for the peak memory.
@@ -10,10 +10,13 @@ import argparse
 import io
 import itertools
 import json
+import os
+import shutil
 import statistics
 import subprocess
 import sys
 import time
+import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +41,7 @@ COPIES = {
     "0.7, nearest": (0.7, FILTERS.NEAREST, "jpeg", 85),
 }
 DIGIT_COPIES = ("JPEG 75", "JPEG 30", "doubled", "halved")
+VIEWED_PHOTOS = 100_000
 SPEED_PHOTOS, SPEED_TURNS = 2048, 3
 CLEANVISION = """
 import json, sys, time
@@ -167,13 +171,57 @@ def scale(data, python):
         )
 
 
+def first_page(path, pages):
+    """Seconds from starting the command to 48 thumbnails, and its memory then and after paging."""
+    command = [sys.executable, "-m", "feedmill", "view", path, "--no-browser", "--port", "0"]
+    started = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        address = server.stdout.readline().strip()
+
+        def fetch(query):
+            while urllib.request.urlopen(f"{address}api/{query}").status == 202:
+                pass
+            status = Path(f"/proc/{server.pid}/status").read_text()
+            return int(status.split("VmRSS:")[1].split()[0]) / 1000
+
+        try:
+            fetch("view")
+            memory = [fetch("cards?count=48")]
+            seconds = time.perf_counter() - started
+            memory += [fetch(f"cards?shuffle=1&count=48&start={48 * n}") for n in range(pages)]
+        finally:
+            server.terminate()
+    return seconds, memory
+
+
+def view(data, python):
+    """The photos are links to a few files, which does not matter to a server that keeps none."""
+    with output_folder() as folder:
+        root = Path(folder)
+        photos = [shutil.copy(path, root) for path in sorted((data / "photos").glob("*.jpg"))]
+        for number, photo in zip(range(VIEWED_PHOTOS), itertools.cycle(photos)):
+            (path := root / f"photos/class{number % 100}/{number}.jpg").parent.mkdir(
+                0o777, True, True
+            )
+            os.link(photo, path)
+        os.environ["FEEDMILL_CACHE"] = str(root / "cache")
+        for name, path in {"MNIST": data / "mnist", "photos": root / "photos"}.items():
+            first_page(path, 0)  # Fills the cache.
+            seconds, memory = first_page(path, 100)
+            print(
+                f"{name}: first page in {seconds:.2f} s; {memory[10]:.0f} MB after 10 pages, ",
+                end="",
+            )
+            print(f"{memory[100]:.0f} MB after 100")
+
+
+PARTS = {part.__name__: part for part in (recall, speed, scale, view)}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="*", default=["recall", "speed", "scale"])
+    parser.add_argument("parts", nargs="*", default=list(PARTS))
     parser.add_argument("--cleanvision", default=sys.executable)
     arguments = parser.parse_args()
     for part in arguments.parts:
-        {"recall": recall, "speed": speed, "scale": scale}[part](
-            arguments.data, arguments.cleanvision
-        )
+        PARTS[part](arguments.data, arguments.cleanvision)
