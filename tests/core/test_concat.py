@@ -139,3 +139,42 @@ def test_reading_one_column_reads_no_other():
     assert ds["label"].values.tolist() == [5, 6]
     assert {columns for _, *names in labelled.asked for columns in names} == {"label"}
     assert ("take", "x") not in bare.asked
+
+
+def test_blocks_through_differing_parts_unpack_nothing(tmp_path, cache):
+    rng = np.random.default_rng(0)
+    images = rng.integers(0, 256, (900, 4, 4), np.uint8)
+    png = {"image": Field("uint8", (4, 4), encoding="png")}
+    fm.write({"x": range(900), "image": images}, tmp_path / "a.tfrecord.gz", shards=3, schema=png)
+    fm.write({"x": range(900, 1500)}, tmp_path / "b.tfrecord.gz", shards=2)
+    a, b = (fm.open(f"{tmp_path}/{name}*.gz") for name in "ab")
+    listed = b.map(lambda batch: {"x": batch["x"].tolist()})
+    ds = fm.concat([fm.concat([a, listed]), fm.from_arrays(x=[1500])]).map(dict)
+    seen = []
+    for rank in range(2):
+        for batch in fm.Loader(ds, 64, shuffle="blocks", rank=rank, world_size=2):
+            seen += batch["x"][batch["_valid"]].tolist()
+            for x, image in zip(batch["x"], batch["image"], strict=True):
+                assert image.tolist() == images[x : x + 1].tolist()
+    assert sorted(seen) == list(range(1501)) != seen
+    assert not list(cache.rglob("*unpacked*"))
+    ds[[5]]
+    assert list(cache.rglob("*unpacked*"))
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("channels", [(), (3,)])
+@pytest.mark.parametrize("widths", [(3, 3), (8, 8), (8, 9)])
+def test_images_that_several_parts_lack_are_lists_of_one_or_none(
+    widths, channels, stored, tmp_path
+):
+    images = [np.full((2, width, *channels), width, np.uint8) for width in widths]
+    ds = fm.from_arrays(image=images, x=[0, 1])
+    if stored:
+        png = Field("uint8", ds.schema["image"].shape, encoding="png")
+        ds = fm.open(fm.write(ds, tmp_path / "a.tfrecord", schema={"image": png}))
+    for _ in range(3):
+        ds = fm.concat([ds, fm.from_arrays(x=[2])])
+    assert ds["image"].tolist() == [[image.tolist()] for image in images] + [[]] * 3
+    assert ds[[4, 1]]["image"].lengths.tolist() == [0, 1]
+    assert ds[3:]["image"].tolist() == [[], []]

@@ -174,3 +174,16 @@ def test_no_rows():
 def test_what_cannot_be_read_is_refused_at_once(obj, options, error, words):
     with pytest.raises(error, match=words):
         fm.from_indexable(obj, **options)
+
+
+def test_global_generators_repeat_in_worker_processes():
+    ds = fm.from_indexable(Rows(lambda n: {"x": random.random()}, 40))
+    ds = ds.map_rows(lambda row: row | {"y": random.random(), "z": np.random.rand()})
+
+    def draws(size, workers):
+        batches = list(fm.Loader(ds, size, processes=True, workers=workers))
+        return [value for name in "xyz" for batch in batches for value in batch[name].tolist()]
+
+    first = draws(7, 2)
+    assert first == draws(40, 1)
+    assert len(set(first)) == 120

@@ -93,10 +93,14 @@ def _widened_shape(a: Shape, b: Shape) -> Shape | None:
 
 def or_missing(field: Field) -> Field:
     """The Field for a column that some rows lack: those are empty rows of a Ragged."""
-    if field.shape[:1] == (None,) and not has_image_sides(field):
+    is_one_image = has_image_sides(field) and field.shape[:3] != (None, None, None)
+    if field.shape[:1] == (None,) and (not is_one_image or _is_image_list(field)):
         return field
     shape = (None, *field.shape) if len(field.shape) > 1 else (None,)
-    return dataclasses.replace(field, shape=shape, default=None)
+    optional = dataclasses.replace(field, shape=shape, default=None)
+    # A list of grey images of varying or tiny width would be taken for one image with channels.
+    is_ambiguous = field.encoding in IMAGE_ENCODINGS and not _is_image_list(optional)
+    return dataclasses.replace(optional, encoding=None) if is_ambiguous else optional
 
 
 def merged_schema(schemas: Sequence[Schema]) -> Schema:
@@ -164,6 +168,9 @@ def fit(column: Column, field: Field) -> Column:
         column = with_default(column, field)
     if None not in field.shape:
         return _fit_dense(column, field)
+    if _holds_single_items(column, field):
+        images = _fit_arrays(column, _item_field(field))
+        return ragged(images, np.arange(len(column) + 1))  # One image is a row of one.
     if not _is_image_list(field):
         is_images = has_image_sides(field) and not isinstance(column, Ragged)
         if is_images or field.shape[0] is not None or holds_arrays(column):
@@ -175,6 +182,14 @@ def fit(column: Column, field: Field) -> Column:
         raise RowError(
             str(error), int(np.searchsorted(rows.offsets, error.row, "right")) - 1
         ) from None
+
+
+def _holds_single_items(column: Column, field: Field) -> bool:
+    """Whether each row is one array of varying size, where the Field has a list of them."""
+    if not holds_arrays(column) or field.shape[0] is not None or None not in field.shape[1:]:
+        return False
+    first: Array = column[0]
+    return first.dtype != object and first.ndim == len(field.shape) - 1
 
 
 def with_default(column: Ragged, field: Field) -> Ragged:

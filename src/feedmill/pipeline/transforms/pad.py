@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from feedmill.core.columns import Batch, holds_arrays, innermost
+from feedmill.core.columns import Batch, as_ragged, holds_arrays, innermost
 from feedmill.core.field import Field, Schema, array_dtype
 from feedmill.core.fitting import field_of, has_image_sides
 from feedmill.core.ragged import Ragged, ragged
@@ -95,13 +95,13 @@ class _Pad(BuiltIn):
             self._require_room(batch)
             places = np.arange(result[self.column].shape[1])
             places = places if self.side == "right" else places[::-1]
-            result[self.mask] = places < _as_rows(batch[self.column]).lengths[:, None]
+            result[self.mask] = places < as_ragged(batch[self.column]).lengths[:, None]
         return result
 
     def change(self, column: Any, seeds: Array | None) -> Array:
         if holds_arrays(innermost(column)):
             raise self.refuse(field_of(column), _SEQUENCES)
-        rows, length = _as_rows(column), self.length
+        rows, length = as_ragged(column), self.length
         if length is None and not isinstance(column, Ragged):
             length = column.shape[1] if column.ndim > 1 else 1
         if length is not None and rows.lengths.max(initial=0) > length:
@@ -125,12 +125,3 @@ class _Pad(BuiltIn):
         bounds[1::2] += np.minimum(lengths, length)
         heads: Ragged = ragged(rows.values, bounds)[::2]
         return heads
-
-
-def _as_rows(column: Any) -> Ragged:
-    """Rows that happen to have one length come as an array, and rows of one value as scalars."""
-    if isinstance(column, Ragged):
-        return column
-    length = column.shape[1] if column.ndim > 1 else 1
-    values = column.reshape(len(column) * length, *column.shape[2:])
-    return ragged(values, np.arange(len(column) + 1, dtype=np.int64) * length)
