@@ -10,6 +10,7 @@ NESTING = 100  # Protobuf groups or metadata nodes inside each other, as in prot
 IMAGE_PIXELS = 178_956_970  # Pillow's own limit.
 METADATA_BYTES = 64 << 20  # A sidecar or another JSON description.
 HELD_BYTES = 8 << 30  # What can only be read whole: a pickle, or a compressed CIFAR archive.
+LINE_BYTES = 64 << 20  # One line of JSON Lines or of plain text.
 CSV_ROW_BYTES = 64 << 20  # Without it, an unclosed quotation mark takes in the whole file.
 CSV_ROW_PARTS = 1 << 20  # A row's cells, or its lines. An RGB image of 512 x 512 pixels fits.
 IMPLIED_VALUES = 1 << 24  # Those that a sidecar's default, or a tensor's last value, stands for.

@@ -53,7 +53,8 @@ def discover(
     `options` are those of `open`, of which some, such as `pattern`, decide the splits.
     """
     options = options or {}
-    formats = all_formats() if format is None else (format_named(format),)
+    guessed = tuple(one for one in all_formats() if one.is_guessed)
+    formats = guessed if format is None else (format_named(format),)
     place, is_asked_for = locate(path, options.get("encoding")), format is not None
     if not all(file.is_local for file in place.stored):
         formats = tuple(one for one in formats if one.owns_remote(place)) or formats

@@ -113,6 +113,7 @@ class Format:
     default_suffix: str = ""  # For output, unless it is a dot and the name.
     # A closer look than the signature, at a file that the user has named or matched.
     sniff: Callable[[File], bool] | None = None
+    is_guessed: bool = True  # Whether it is ever chosen without `format=`.
     # Whether such files also lie around beside other data, as tables and pictures do.
     may_be_stray: bool = False
     # Whether another format in the same folder is read, with a warning, where neither prevails.

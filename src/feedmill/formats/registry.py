@@ -13,7 +13,9 @@ FORMAT_NAMES = (
     "idx",
     "numpy",
     "images",
+    "jsonl",
     "csv",
+    "text",
 )
 
 

@@ -31,6 +31,10 @@ class Lazy(Generic[T]):
         """The value, if it has been computed."""
         return self._values.get(self._key())
 
+    def set(self, value: T) -> None:
+        """Take a value that was found on the way to something else."""
+        self._values[self._key()] = value
+
     def get(self, compute: Callable[[], T]) -> T:
         key = self._key()
         if key not in self._values:
