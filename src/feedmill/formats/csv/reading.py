@@ -57,7 +57,7 @@ def read(
     encoding: str | None = None,
     skip_lines: int | None = None,
 ) -> Source:
-    """The options settle what a file leaves open; docs/csv-and-numpy.md describes them."""
+    """The options settle what a file leaves open; docs/csv.md describes them."""
     shape = (image_shape,) * 2 if isinstance(image_shape, int) else image_shape
     options = _checked(
         Options(
