@@ -4,6 +4,7 @@ A format that is only read needs a line in MAKERS. One more format, defined here
 that a format can say, keeps the shared defaults honest.
 """
 
+import gzip
 import io
 import os
 import pickle
@@ -37,8 +38,17 @@ SAMPLES = [
     {"text": np.array([f"line {number} é" for number in range(ROWS)], object)},
     {"number": np.arange(ROWS) * 1000},
 ]
+
+
+def make_text(batch, folder, shards):
+    """Compressed, since nothing shows that plain text is cut or changed."""
+    for number, lines in enumerate(np.array_split(batch["text"], shards)):
+        content = gzip.compress("".join(f"{line}\n" for line in lines).encode(), 0)
+        (folder / f"train-{number:05}-of-{shards:05}.txt.gz").write_bytes(content)
+
+
 # `maker(batch, folder, shards)` writes the split "train" as another tool would.
-MAKERS = {}
+MAKERS = {"text": make_text}
 
 
 class NumbersShard(Shard):
@@ -98,7 +108,7 @@ def _with_numbers(monkeypatch):
 def make(format, folder, shards=None, **options):
     """Writes a sample, and returns it with the data files."""
     if format in MAKERS:
-        sample = SAMPLES[0]
+        sample = SAMPLES[format == "text"]
         MAKERS[format](sample, folder, shards or 1)
     else:
         for sample in SAMPLES:
