@@ -118,10 +118,15 @@ def recall(data, python):
 
 
 def timed_audit(path):
-    before, started = peak_memory(), time.perf_counter()
+    before, started, spent = peak_memory(), time.perf_counter(), time.process_time()
     found = fm.audit(path)
     seconds, memory = time.perf_counter() - started, peak_memory() - before
-    return seconds, memory, sum(map(len, found.as_dict()["near_duplicates"]))
+    cpu = time.process_time() - spent
+    reported = sum(map(len, found.as_dict()["near_duplicates"]))
+    return (
+        seconds,
+        f"{seconds:.1f} s, {cpu:.1f} s of CPU, {memory / 1e6:.0f} MB, {reported} reported",
+    )
 
 
 def fresh_audit(path):
@@ -151,8 +156,7 @@ def speed(data, python):
 
 
 def scale(data, python):
-    seconds, _, reported = fresh_audit(data / "mnist")
-    print(f"MNIST: {seconds:.1f} s, {reported} rows reported")
+    print("MNIST:", fresh_audit(data / "mnist")[1])
     digits = np.concatenate([fm.open(data / "mnist", split=s)["image"] for s in ("train", "test")])
     random = np.random.default_rng(0)
     makers = {
@@ -164,11 +168,7 @@ def scale(data, python):
         with output_folder() as folder:
             parts = [fm.from_arrays(image=make(n)) for n in range(times)]
             fm.write(fm.concat(parts), Path(folder, "a.tfrecord"))
-            seconds, memory, reported = fresh_audit(folder)
-        rows = times * len(digits)
-        print(
-            f"{name:15} {rows:7} rows: {seconds:5.1f} s, {memory / 1e6:4.0f} MB, {reported} found"
-        )
+            print(f"{name}, {times * len(digits)} rows:", fresh_audit(folder)[1], flush=True)
 
 
 def first_page(path, pages):

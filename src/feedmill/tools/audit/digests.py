@@ -69,7 +69,7 @@ def _of_lists(items: Array, offsets: Ints) -> Array:
 def of_pixels(stack: Array) -> Array:
     """For `(n, height, width, channels)`. Grey stored as RGB, or an opaque alpha, is no change."""
     plain = [_plainest(image) for image in stack]
-    layouts = of_bytes(f"{image.dtype}{image.shape}".encode() for image in plain)
+    layouts = of_bytes(f"{image.dtype.char}{image.shape}".encode() for image in plain)
     digests: Array = of_bytes(plain) + layouts
     return digests
 

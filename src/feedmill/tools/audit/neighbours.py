@@ -11,7 +11,7 @@ import numpy as np
 
 from feedmill.kernels.codes import Array, Ints
 
-_LEAF_ROWS = 64
+_LEAF_ROWS = 40  # For more, BLAS would start threads, which stall on a busy machine.
 _NEAREST = 2  # How many candidates a tree gives a row.
 _BLOCK_ROWS = 1 << 13
 # How far a copy's signature may be from its original's: grey levels, and a share of the contrast.
@@ -38,7 +38,7 @@ def _leaves(signatures: Array, rows: Ints, seed: int) -> Ints:
     places = np.empty((depth, len(rows)), np.float32)
     for at in range(0, len(rows), _BLOCK_ROWS):
         block = signatures[rows[at : at + _BLOCK_ROWS]].astype(np.float32)
-        places[:, at : at + _BLOCK_ROWS] = directions @ block.T
+        places[:, at : at + _BLOCK_ROWS] = np.einsum("df,rf->dr", directions, block)
     nodes = np.resize(np.arange(len(rows)), (1, -(-len(rows) >> depth) << depth))
     for along in places:
         half = nodes.shape[1] // 2

@@ -90,7 +90,9 @@ def squares_of(stack: Stack, side: int, least_side: int, smooth: bool = False) -
         _weights(count, length / (stack.scale * factor), side, smooth)
         for count, length in zip(planes.shape[2:], stack.size, strict=True)
     )
-    small = (down @ planes @ across.T).reshape(len(planes), -1, side * side)
+    # In strips, since BLAS would share a larger product among threads that fight with ours.
+    strips = down.reshape(-1, 2 if side > 16 else side, down.shape[1])
+    small = (strips @ planes[:, :, None] @ across.T).reshape(len(planes), -1, side * side)
     colours = (_RGB_TO_YCBCR if small.shape[1] == 3 else _GREY_TO_YCBCR) @ small + _NO_COLOUR
     squares: Array = np.rint(colours).clip(0, 255).astype(np.uint8).reshape(-1, 3, side, side)
     return squares
