@@ -7,7 +7,7 @@ import numpy as np
 
 from feedmill.core import columns as ops
 from feedmill.core.columns import Batch
-from feedmill.core.source import Chunk, Source, Spread, digest
+from feedmill.core.source import Chunk, ParallelMap, Source, digest
 from feedmill.kernels.codes import Ints, offsets_of
 
 
@@ -35,9 +35,9 @@ class ChainedSource(Source):
     def known_length(self) -> int | None:
         return None if any(s.known_length() is None for s in self.sources) else len(self)
 
-    def count_with(self, spread: Spread) -> None:
+    def count_with(self, parallel_map: ParallelMap) -> None:
         for source in self.sources:
-            source.count_with(spread)
+            source.count_with(parallel_map)
 
     def take(self, indices: Ints, columns: Sequence[str]) -> Batch:
         return take_from_parts(

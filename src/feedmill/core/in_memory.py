@@ -35,13 +35,13 @@ class ArraySource(Source):
         return column
 
     def fingerprint(self) -> bytes:
-        return sampled_rows(self)
+        return fingerprint_of_rows(self)
 
     def stored_row_size(self) -> int:
         return sum(map(ops.memory_of, self._batch.values())) // max(1, len(self))
 
 
-def sampled_rows(source: Source) -> bytes:
+def fingerprint_of_rows(source: Source) -> bytes:
     """A fingerprint from evenly spread rows, the same however the source stores them."""
     count = min(len(source), _SAMPLE_ROWS)
     rows = np.array([i * (len(source) - 1) // max(1, count - 1) for i in range(count)], np.int64)

@@ -14,7 +14,7 @@ from feedmill.core.columns import Batch, as_batch, as_column
 from feedmill.core.dataset import Dataset
 from feedmill.core.field import Field, Schema, checked_schema, listed, require_columns
 from feedmill.core.fitting import field_of, fit_batch, missing_rows, widened
-from feedmill.core.in_memory import sampled_rows
+from feedmill.core.in_memory import fingerprint_of_rows
 from feedmill.core.reseeding import is_reseeding, reseeded
 from feedmill.core.rows import as_numpy, column_for, lists_of
 from feedmill.core.source import Source, digest
@@ -160,7 +160,7 @@ class _IndexableSource(Source):
     def fingerprint(self) -> bytes:
         parts = [self._object[name] for name in self.schema] if self._is_group else [self._object]
         if all(_is_array(p) or type(p) in (list, tuple) or _is_plain_huggingface(p) for p in parts):
-            return sampled_rows(self)
+            return fingerprint_of_rows(self)
         # Other objects may augment at random, so their rows cannot tell them again.
         return digest(b"indexable", repr((self._length, sorted(self.schema))).encode())
 

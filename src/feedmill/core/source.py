@@ -14,7 +14,7 @@ from feedmill.core.field import Schema
 from feedmill.kernels.codes import Ints
 
 # Like `map`, but perhaps on other machines.
-Spread: TypeAlias = Callable[[Callable[[Any], int], Sequence[Any]], list[int]]
+ParallelMap: TypeAlias = Callable[[Callable[[Any], int], Sequence[Any]], list[int]]
 
 
 class Chunk(NamedTuple):
@@ -35,7 +35,7 @@ class Cuts(NamedTuple):
         return Cuts(self.starts[runs.start : runs.stop], stop)
 
 
-WHOLE = Cuts((0,))
+ALL_ROWS = Cuts((0,))
 
 
 class Source(ABC):
@@ -56,8 +56,8 @@ class Source(ABC):
         """The number of rows, if finding it costs nothing."""
         return len(self)
 
-    def count_with(self, spread: Spread) -> None:  # noqa: B027
-        """Have `spread` make any pass that `len` would, and keep the counts, also in pickles."""
+    def count_with(self, parallel_map: ParallelMap) -> None:  # noqa: B027
+        """Make any pass that `len` would with this map, and keep the counts, also in pickles."""
 
     @abstractmethod
     def take(self, indices: Ints, columns: Sequence[str]) -> Batch:
@@ -111,7 +111,7 @@ def digest(*parts: bytes) -> bytes:
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
 
 
-def part_of(chunk: Chunk, start: int, stop: int) -> Chunk:
+def slice_chunk(chunk: Chunk, start: int, stop: int) -> Chunk:
     return Chunk(stop - start, lambda a, b: chunk.read(start + a, start + b))
 
 
@@ -129,7 +129,7 @@ def runs_of(chunks: Iterable[Chunk], cuts: Cuts) -> Generator[Iterable[Chunk]]:
                     return
                 run = bisect.bisect_right(edges, at)
                 end = min(edges[run], first + chunk.rows)
-                yield run, part_of(chunk, at - first, end - first)
+                yield run, slice_chunk(chunk, at - first, end - first)
                 at = end
 
     for _, run in itertools.groupby(numbered(), lambda pair: pair[0]):
@@ -150,7 +150,7 @@ def regroup(
         while at < chunk.rows:
             whole = 0 if pending else min((chunk.rows - at) // batch_size, most_batches())
             rows = whole * batch_size or min(missing, chunk.rows - at)
-            part = part_of(chunk, at, at + rows)
+            part = slice_chunk(chunk, at, at + rows)
             at += rows
             if whole:
                 yield part

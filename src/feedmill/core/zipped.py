@@ -7,7 +7,7 @@ from collections.abc import Generator, Sequence
 import numpy as np
 
 from feedmill.core.columns import Batch
-from feedmill.core.source import Chunk, Source, digest, part_of
+from feedmill.core.source import Chunk, Source, digest, slice_chunk
 from feedmill.kernels.codes import Ints
 
 
@@ -50,7 +50,7 @@ class ZippedSource(Source):
                 chunks = [c if c.rows else next(s) for c, s in zip(chunks, scans, strict=True)]
                 rows = min(end - start, *(chunk.rows for chunk in chunks))
                 yield Chunk(rows, functools.partial(_read, chunks, columns))
-                chunks = [part_of(chunk, rows, chunk.rows) for chunk in chunks]
+                chunks = [slice_chunk(chunk, rows, chunk.rows) for chunk in chunks]
                 start += rows
             for scan in scans:
                 next(scan, None)  # A file is checked at its end.

@@ -7,7 +7,7 @@ from typing import Literal
 
 from feedmill.core.dataset import dataset_of, plan_of
 from feedmill.core.plan import auto_batch_size
-from feedmill.core.source import Chunk, Source, part_of
+from feedmill.core.source import Chunk, Source, slice_chunk
 from feedmill.errors import FeedmillError, FormatError, warn
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage.files import UnskippableError
@@ -86,8 +86,8 @@ def read_every_row(source: Source, label: str) -> Generator[tuple[int, dict[int,
             middle = chunk.rows // 2
         else:
             return {}
-        early = faults(first, part_of(chunk, 0, middle))
-        return early | faults(first + middle, part_of(chunk, middle, chunk.rows))
+        early = faults(first, slice_chunk(chunk, 0, middle))
+        return early | faults(first + middle, slice_chunk(chunk, middle, chunk.rows))
 
     pieces = plan.pieces(auto_batch_size(source))
     results = ordered_map(lambda piece: (piece[1].rows, faults(*piece)), pieces)

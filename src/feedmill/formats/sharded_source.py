@@ -9,7 +9,7 @@ import numpy as np
 from feedmill.core.chain import take_from_parts
 from feedmill.core.columns import Batch
 from feedmill.core.field import Schema
-from feedmill.core.source import Chunk, Source, Spread
+from feedmill.core.source import Chunk, ParallelMap, Source
 from feedmill.errors import RowError
 from feedmill.formats.shard import Shard, fitted
 from feedmill.kernels.codes import Ints, offsets_of
@@ -55,9 +55,9 @@ class ShardedSource(Source):
     def known_length(self) -> int | None:
         return None if self._uncounted() else len(self)
 
-    def count_with(self, spread: Spread) -> None:
+    def count_with(self, parallel_map: ParallelMap) -> None:
         shards = self._uncounted()
-        for shard, count in zip(shards, spread(Shard.counted, shards), strict=True):
+        for shard, count in zip(shards, parallel_map(Shard.counted, shards), strict=True):
             shard.length = count
 
     def blocks(self) -> Ints:

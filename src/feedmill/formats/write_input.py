@@ -19,7 +19,7 @@ from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, array_dtype, lis
 from feedmill.core.fitting import field_of, fit_batch, or_missing, widened
 from feedmill.core.plan import Plan, auto_batch_size
 from feedmill.core.ragged import Ragged
-from feedmill.core.source import WHOLE, Chunk, Cuts, runs_of
+from feedmill.core.source import ALL_ROWS, Chunk, Cuts, runs_of
 from feedmill.errors import RowError, SchemaError
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage.progress import progress
@@ -51,7 +51,7 @@ class WriteInput(ABC):
         return None
 
     @abstractmethod
-    def batches(self, encode: Callable[[Batch, int], T], cuts: Cuts = WHOLE) -> Generator[T]:
+    def batches(self, encode: Callable[[Batch, int], T], cuts: Cuts = ALL_ROWS) -> Generator[T]:
         """`encode(batch, number of its first row)` for each batch, in order, run on threads.
 
         It shows progress, and gives a RowError from `encode` its place. Close it when done.
@@ -131,7 +131,7 @@ class DatasetInput(WriteInput):
     def known_length(self) -> int | None:
         return self._plan.source.known_length()
 
-    def batches(self, encode: Callable[[Batch, int], T], cuts: Cuts = WHOLE) -> Generator[T]:
+    def batches(self, encode: Callable[[Batch, int], T], cuts: Cuts = ALL_ROWS) -> Generator[T]:
         def work(piece: tuple[int, Chunk]) -> tuple[T, int]:
             first, rows = piece[0], piece[1].rows
             batch = self._plan.read(piece)
@@ -171,7 +171,7 @@ class StreamInput(WriteInput):
     def length(self) -> None:
         return None
 
-    def batches(self, encode: Callable[[Batch, int], T], cuts: Cuts = WHOLE) -> Generator[T]:
+    def batches(self, encode: Callable[[Batch, int], T], cuts: Cuts = ALL_ROWS) -> Generator[T]:
         return _reported(self._encoded_batches(encode), self._label, None)
 
     def _encoded_batches(self, encode: Callable[[Batch, int], T]) -> Generator[tuple[T, int]]:
@@ -240,7 +240,7 @@ class SpooledInput(WriteInput):
 
     known_length = length
 
-    def batches(self, encode: Callable[[Batch, int], T], cuts: Cuts = WHOLE) -> Generator[T]:
+    def batches(self, encode: Callable[[Batch, int], T], cuts: Cuts = ALL_ROWS) -> Generator[T]:
         def work(piece: tuple[int, Chunk]) -> tuple[T, int]:
             first, (rows, read) = piece
             try:

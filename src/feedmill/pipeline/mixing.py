@@ -15,7 +15,7 @@ import numpy as np
 
 from feedmill.core.columns import Batch, join_batches, take_batch
 from feedmill.core.dataset import plan_of
-from feedmill.core.source import Chunk, digest, part_of
+from feedmill.core.source import Chunk, digest, slice_chunk
 from feedmill.errors import warn
 from feedmill.kernels.codes import Ints, offsets_of
 from feedmill.kernels.hashing import hash_words
@@ -262,7 +262,7 @@ class _PartStream:
             rows, chunk = self._window
             start, self._at = self._at, min(len(rows), self._at + count)
             count -= self._at - start
-            yield Window(rows[start : self._at], part_of(chunk, start, self._at))
+            yield Window(rows[start : self._at], slice_chunk(chunk, start, self._at))
 
 
 def _interleaved(chunks: list[Chunk], order: Ints) -> Chunk:

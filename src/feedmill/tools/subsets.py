@@ -12,7 +12,7 @@ from feedmill.core.field import Field, is_text, listed
 from feedmill.core.plan import auto_batch_size
 from feedmill.core.ragged import Ragged
 from feedmill.core.roles import label_column
-from feedmill.core.source import Chunk, Source, digest, part_of
+from feedmill.core.source import Chunk, Source, digest, slice_chunk
 from feedmill.kernels.codes import Ints
 
 
@@ -35,7 +35,7 @@ class _FirstRows(Source):
         with contextlib.closing(self._source.scan(start, columns)) as chunks:
             while start < self._rows:
                 chunk = next(chunks)
-                yield part_of(chunk, 0, min(chunk.rows, self._rows - start))
+                yield slice_chunk(chunk, 0, min(chunk.rows, self._rows - start))
                 start += chunk.rows
 
     def fingerprint(self) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 import numpy as np
 
 from feedmill.core.columns import Batch
-from feedmill.core.in_memory import sampled_rows
+from feedmill.core.in_memory import fingerprint_of_rows
 from feedmill.core.source import Chunk, Source
 from feedmill.formats.cifar.batches import VARYING, BatchFile
 from feedmill.formats.sharded_source import ShardedSource
@@ -35,7 +35,7 @@ class CifarSource(ShardedSource):
         return Source.scan(self, start, columns)
 
     def fingerprint(self) -> bytes:
-        return sampled_rows(self)
+        return fingerprint_of_rows(self)
 
     def stored_row_size(self) -> int:
         return 0

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedmill.core.columns import Batch, join_batches, take_batch
 from feedmill.core.field import Schema, fixed_size, is_text
-from feedmill.core.source import Chunk, Source, Spread, digest
+from feedmill.core.source import Chunk, ParallelMap, Source, digest
 from feedmill.errors import FormatError, warn
 from feedmill.formats.csv.parsing import Table
 from feedmill.formats.csv.survey import remembered
@@ -93,9 +93,9 @@ class CsvSource(Source):
             return self._sidecar.files[self._file.name].records
         return self._count
 
-    def count_with(self, spread: Spread) -> None:
+    def count_with(self, parallel_map: ParallelMap) -> None:
         if self.known_length() is None:
-            [self._count] = spread(len, [self])
+            [self._count] = parallel_map(len, [self])
 
     def __len__(self) -> int:
         known = self.known_length()

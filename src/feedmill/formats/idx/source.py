@@ -8,7 +8,7 @@ import numpy as np
 from feedmill.casting import LossyCastError, cast
 from feedmill.core.columns import Batch
 from feedmill.core.field import Field, Schema, is_text
-from feedmill.core.in_memory import sampled_rows
+from feedmill.core.in_memory import fingerprint_of_rows
 from feedmill.core.source import Source, digest
 from feedmill.core.zipped import ZippedSource
 from feedmill.errors import FormatError
@@ -60,10 +60,10 @@ class _IdxSource(ZippedSource):
     def fingerprint(self) -> bytes:
         """From rows, unless fetching those would unpack a large file."""
         is_streamed = any(shard.is_packed and shard.prefers_scan for shard in self._shards)
-        return self._of_first_bytes() if is_streamed else sampled_rows(self)
+        return self._of_first_bytes() if is_streamed else fingerprint_of_rows(self)
 
     def former_fingerprint(self) -> bytes:
-        return self._of_first_bytes() if self.prefers_scan else sampled_rows(self)
+        return self._of_first_bytes() if self.prefers_scan else fingerprint_of_rows(self)
 
     def _of_first_bytes(self) -> bytes:
         heads = (digest(peek(shard.file, _FINGERPRINT_BYTES)[1]) for shard in self._shards)

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedmill.core.field import Field, Schema, listed, require_columns
 from feedmill.core.fitting import widened
-from feedmill.core.in_memory import sampled_rows
+from feedmill.core.in_memory import fingerprint_of_rows
 from feedmill.core.source import Source
 from feedmill.core.zipped import ZippedSource
 from feedmill.errors import FormatError, SchemaError, remedied_by, warn
@@ -55,7 +55,7 @@ class _ArraysSource(ZippedSource):
         return Source.blocks(self)
 
     def fingerprint(self) -> bytes:
-        return sampled_rows(self)
+        return fingerprint_of_rows(self)
 
     former_fingerprint = fingerprint
     former_prefers_scan = False

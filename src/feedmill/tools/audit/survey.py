@@ -18,7 +18,7 @@ from feedmill.core.field import (
 )
 from feedmill.core.plan import auto_batch_size
 from feedmill.core.roles import label_column
-from feedmill.core.source import Chunk, part_of
+from feedmill.core.source import Chunk, slice_chunk
 from feedmill.errors import FormatError, RowError
 from feedmill.kernels.codes import Array, Ints
 from feedmill.pipeline.workers import ordered_map
@@ -86,7 +86,7 @@ class Survey:
             first, chunk = piece
 
             def read(start: int, stop: int) -> Counter[str] | None:
-                batch = plan.read((start, part_of(chunk, start - first, stop - first)))
+                batch = plan.read((start, slice_chunk(chunk, start - first, stop - first)))
                 with self._locating(range(start, stop)):
                     if self._are_images:
                         facts[start:stop] = comparing.facts_of(batch[self._columns[0]])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from feedmill.core.dataset import Dataset, plan_of
-from feedmill.core.source import Chunk, part_of
+from feedmill.core.source import Chunk, slice_chunk
 from feedmill.kernels.codes import Ints
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage.progress import progress
@@ -29,7 +29,7 @@ def rows_by_class(dataset: Dataset, column: str) -> dict[str, Ints]:
         first, chunk = piece
 
         def read(start: int, stop: int) -> Any:
-            batch = plan.read((start, part_of(chunk, start - first, stop - first)))
+            batch = plan.read((start, slice_chunk(chunk, start - first, stop - first)))
             return memberships(batch[column], field)
 
         return chunk.rows, list(around_damage(read, first, first + chunk.rows))
