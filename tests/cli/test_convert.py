@@ -228,7 +228,7 @@ def test_the_source_is_never_replaced(feedmill, splits, format):
         ("out --to idx --resize big", 2, "28x28"),
         ("out --to idx --grey --rgb", 2, "not both"),
         ("out --to idx --write x", 2, "NAME=VALUE"),
-        ("out --to parquet", 2, "tfrecord"),
+        ("out --to avro", 2, "tfrecord"),
     ],
 )
 def test_refusals(feedmill, splits, arguments, status, words):

@@ -27,6 +27,17 @@ def portable_all(blobs: Sequence[bytes], rotates: bool) -> list[bytes]:
     return results
 
 
+def turned_rows(blobs: Sequence[bytes]) -> list[int]:
+    """Which files ask to be turned, found with no Python for each of the usual ones."""
+    frames = jpeg.frames_of(blobs)
+    others = np.flatnonzero(frames[:, jpeg.HEIGHT] == 0).tolist()
+    joined = b"".join([blobs[row] for row in others])
+    if not any(word in joined for word in (*_PNG_METADATA, b"EXIF")):
+        others = []
+    suspects = sorted({*others, *np.flatnonzero(frames[:, jpeg.MAY_TURN]).tolist()})
+    return [row for row in suspects if _orientation(blobs[row])]
+
+
 def portable(blob: bytes, rotates: bool) -> bytes:
     """The same bytes if they will do, and otherwise a PNG. Raises RowError for a bad image."""
     if images.encoding_of(blob) and not (rotates and _orientation(blob)):

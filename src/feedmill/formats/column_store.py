@@ -17,7 +17,7 @@ import numpy as np
 from feedmill import kernels
 from feedmill.casting import objects
 from feedmill.core.columns import Batch, Column, row_count
-from feedmill.core.field import Field, Schema, Shape, fixed_size, is_text
+from feedmill.core.field import Field, Schema, Shape, array_dtype, fixed_size, is_text
 from feedmill.core.ragged import Ragged, ragged
 from feedmill.kernels.codes import Array, Ints, offsets_of
 from feedmill.storage.drafts import Draft, Sink
@@ -54,11 +54,15 @@ def write_store(batches: Iterable[Batch], schema: Schema, draft: Draft) -> None:
 
 
 def _arrays(column: Any, field: Field) -> Iterator[Array]:
-    for _ in range(_ragged_depth(field.shape)):
-        if not isinstance(column, Ragged):  # Tables of small integers, which pass for images.
-            column = Ragged.from_rows([array.tolist() for array in column])
-        yield column.offsets
-        column = column.values
+    depth = _ragged_depth(field.shape)
+    for axis in range(depth):
+        if isinstance(column, Ragged):
+            yield column.offsets
+            column = column.values
+        else:  # An array in each row.
+            yield offsets_of(np.array([len(array) for array in column], np.int64))
+            items = [item for array in column for item in array]
+            column = objects(items) if axis + 1 < depth else np.array(items, array_dtype(field))
     if not is_text(field):
         yield column.astype(field.dtype, copy=False)
         return

@@ -46,7 +46,6 @@ _SIGNATURES = [
     (rb"(?s).{257}ustar", Content.ARCHIVE, "a tar archive"),
     (rb"Rar!|7z\xbc\xaf", Content.ARCHIVE, "a RAR or 7z archive. Unpack it first"),
     (rb"\x80[\x02-\x05][\]}(c\x95]", Content.PICKLE, "a Python pickle"),
-    (rb"PAR1", Content.OTHER_DATA, "a Parquet file"),
     (rb"\x89HDF", Content.OTHER_DATA, "an HDF5 file"),
     (rb"MATLAB \d", Content.OTHER_DATA, "a MATLAB file"),
     (rb"SQLite format 3\0", Content.OTHER_DATA, "an SQLite database"),

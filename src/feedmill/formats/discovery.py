@@ -58,10 +58,12 @@ def discover(
     place, is_asked_for = locate(path, options.get("encoding")), format is not None
     if not all(file.is_local for file in place.stored):
         formats = tuple(one for one in formats if one.owns_remote(place)) or formats
-    claims = []
+    claims: list[Found] = []
     pattern = options.get("pattern")
     matched = functools.cache(lambda: matching(place, options["pattern"]))
     for one in formats:
+        if claims and place.kind == "file" and not _may_rival(one, claims[0]):
+            continue
         if pattern is None or "pattern" in one.find_options:
             splits = find_splits(one, place, options)
         else:
@@ -69,9 +71,6 @@ def discover(
             splits = captured_splits(find_splits(one, fitting, options), texts)
         if splits:
             claims.append(Found(place, one, splits))
-            # Only a tree can hold several formats, and asking on may unpack an archive.
-            if place.kind == "file":
-                break
     if claims and (is_asked_for or (pattern is not None and len(claims) == 1)):
         return claims[0]
     if claims:
@@ -79,6 +78,13 @@ def discover(
     if is_asked_for and not place.is_tree:
         return Found(place, formats[0], {None: list(place.files)})  # Its reader says what is wrong.
     raise _nothing_found(place, format)
+
+
+def _may_rival(format: Format, claim: Found) -> bool:
+    """A single file goes to the first claim, unless it is an archive and that may be of strays."""
+    is_open = claim.format.may_be_stray and (format.gives_way or claim.format.gives_way)
+    is_of_members = claim.files[0] is not claim.place.stored[0]
+    return is_open and is_of_members and claim.place.is_archive
 
 
 def _likeliest(claims: list[Found]) -> Found:

@@ -118,7 +118,7 @@ def checked(shards: Sequence[S], request: ReadRequest, *, may_drop: bool = True)
         except FormatError as error:
             shard.length = None
             return [error], None
-        shard.is_damaged = bool(faults)
+        shard.is_damaged = bool(faults) and not shard.scans_past_damage
         return faults, shard.miscount(shard.counted(), promised)
 
     with contextlib.closing(ordered_map(recover, shards, None if len(shards) > 1 else 0)) as found:

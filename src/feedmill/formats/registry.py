@@ -13,6 +13,8 @@ FORMAT_NAMES = (
     "idx",
     "numpy",
     "images",
+    "parquet",
+    "arrow",
     "jsonl",
     "csv",
     "text",

@@ -42,6 +42,7 @@ class Shard:
     """
 
     is_damaged = False  # Set after `recover`; such a file is only read by `take`.
+    scans_past_damage = False  # Whether `scan` leaves out what `recover` found, so that it serves.
     bad_rows: Sequence[int] = ()
 
     def __init__(self, file: File, sidecar: Sidecar | None = None) -> None:

@@ -44,9 +44,12 @@ class TableShard(Shard):
     from there. The first few single rows are found by scanning, since a glance needs no copy.
     """
 
+    declares_columns = False  # Whether `infer_schema(0)` tells them from the metadata alone.
+
     def __init__(self, file: File, sidecar: Sidecar | None = None) -> None:
         super().__init__(file, sidecar)
         self.wanted: tuple[str, ...] | None = None  # What `open` was given as `columns`.
+        self.dataset_columns: Collection[str] | None = None  # Once the schema is settled.
         self._copies: Lazy[dict[tuple[Any, ...], Lazy[Taker]]] = Lazy()
         self._scanned_share = 0.0
 
@@ -69,6 +72,10 @@ class TableShard(Shard):
         described = type(self).__name__, self.reading_options(), self.is_damaged, depends_on
         digest = hashlib.sha256(ascii(described).encode()).hexdigest()[:16]
         return cache.CacheEntry([self.file], f"{kind}-{digest}", version=version)
+
+    def described_columns(self) -> Schema | None:
+        """The columns, if a sidecar tells them all."""
+        return self.sidecar.schema if self.sidecar else None
 
     def infer_schema(self, most_bytes: int | None) -> Schema:
         from feedmill.core.arrow.survey import surveyed_schema
@@ -105,7 +112,7 @@ class TableShard(Shard):
                 skipped, first = max(0, start - first), first + batch.num_rows
                 if skipped < batch.num_rows:
                     if converter is None or not converter.suits(batch):
-                        converter = BatchConverter(batch.schema, schema)
+                        converter = BatchConverter(batch.schema, schema, rotates=not self.sidecar)
                     read = functools.partial(converter.convert, batch.slice(skipped))
                     yield Chunk(batch.num_rows - skipped, read)
 

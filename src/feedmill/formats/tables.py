@@ -20,7 +20,9 @@ def open_tables(shards: Sequence[TableShard], request: ReadRequest) -> Source:
         shard.wanted = request.columns
     shards = checked(shards, request)
     source = ShardedSource(shards, table_schema(shards, request))
-    return without_bad_rows(source, request, shards[0].reading_options())
+    for shard in shards:
+        shard.dataset_columns = source.schema
+    return without_bad_rows(source, request, [shard.reading_options() for shard in shards])
 
 
 def table_schema(shards: Sequence[TableShard], request: ReadRequest) -> Schema:
@@ -30,13 +32,19 @@ def table_schema(shards: Sequence[TableShard], request: ReadRequest) -> Schema:
     """
     from feedmill.core.arrow.survey import merged_tables
 
-    def is_described(shard: TableShard) -> bool:
-        return bool(shard.sidecar and shard.sidecar.schema.keys() >= set(request.columns or ()))
-
-    sidecars = {id(s.sidecar): s.sidecar for s in shards if is_described(s)}
-    schemas = [sidecar.schema for sidecar in sidecars.values() if sidecar]
-    if others := [shard for shard in shards if not is_described(shard)]:
-        schemas += sampling.survey(others, (), lambda shard, most: shard.infer_schema(most))[0]
+    described, others = [], []
+    for shard in shards:
+        own = shard.described_columns()
+        if own is not None and own.keys() >= set(request.columns or ()):
+            described.append(own)
+        else:
+            others.append(shard)
+    schemas = list({id(own): own for own in described}.values())
+    if others:
+        found, is_sample = sampling.survey(others, (), lambda shard, most: shard.infer_schema(most))
+        # Any file may add a column or have nulls, so all that can tell at little cost are asked.
+        asked = [s for s in others if is_sample and s.declares_columns and s.file.is_local]
+        schemas += found + [shard.infer_schema(0) for shard in asked]
     if request.columns:
         if not set(request.columns) <= (names := dict.fromkeys(itertools.chain(*schemas))).keys():
             require_columns(request.columns, names | dict.fromkeys(shards[0].column_names()))

@@ -12,6 +12,7 @@ from feedmill.storage.compression import without_suffix
 from feedmill.storage.files import UnskippableError
 
 _SHARD = re.compile(r"(.*)-([0-9]{1,9})-of-([0-9]{1,9})(?![0-9])(.*)", re.DOTALL)
+_SHARD_HASH = re.compile(r"^-[0-9a-f]{16}(?=\.(parquet|arrow)$)")  # The hub gave each shard one.
 _SPEC = re.compile(r"(.*)@([0-9]{1,9})((?:\..*)?)", re.DOTALL)
 
 
@@ -34,7 +35,9 @@ class ShardName(NamedTuple):
 
 def parse(name: str) -> ShardName | None:
     match = _SHARD.fullmatch(name)
-    return ShardName(match[1], int(match[2]), int(match[3]), match[4]) if match else None
+    if match is None:
+        return None
+    return ShardName(match[1], int(match[2]), int(match[3]), _SHARD_HASH.sub("", match[4]))
 
 
 def set_name(name: str) -> str:

@@ -38,8 +38,9 @@ def leaves_of(schema: pa.Schema, columns: Iterable[str] | None = None) -> dict[s
         wanted = set(columns)
         chosen = [leaf for leaf in every if leaf.name in wanted]
     counts = collections.Counter(leaf.name for leaf in chosen)
+    tops = collections.Counter(schema.names)
     for leaf in chosen:
-        if counts[leaf.name] > 1:
+        if counts[leaf.name] > 1 or tops[leaf.names[0]] > 1:
             raise _refusal(leaf, "shares its name with another")
         if dtype_of(leaf.type) is None:
             raise _refusal(leaf, f"has the Arrow type {leaf.type!s:.200}, which no batch can hold")

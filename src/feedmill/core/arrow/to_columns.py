@@ -5,6 +5,7 @@ row, and any other value that may be null is a row of one value or none. An Arro
 tell whether there are nulls, so a Field is found by looking at the data.
 """
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Iterable
@@ -15,7 +16,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from feedmill.casting import LossyCastError, cast
-from feedmill.codecs import images
+from feedmill.codecs import images, transcoding
 from feedmill.core.arrow.leaves import (
     Leaf,
     dtype_of,
@@ -24,7 +25,7 @@ from feedmill.core.arrow.leaves import (
     leaves_of,
     map_entries,
 )
-from feedmill.core.columns import Batch, Column
+from feedmill.core.columns import Batch, Column, on_values
 from feedmill.core.decoding import common_field
 from feedmill.core.field import (
     IMAGE_ENCODINGS,
@@ -56,21 +57,28 @@ class Survey:
     headers: set[images.Header] = dataclasses.field(default_factory=set)
 
     def add(self, array: pa.Array, leaf: Leaf) -> None:
-        depths, values = _unnested(array, leaf)
+        depths, values = unnested(array, leaf)
         self.null_depths |= _null_depths(depths, values)
         if leaf.is_image:
             # An image with a broken header says nothing of the rest, and fails when decoded.
-            self.headers.update(filter(None, map(images.header_of, _objects(values.drop_null()))))
+            blobs = _objects(values.drop_null()).tolist()
+            headers = list(map(images.header_of, blobs))
+            for row in transcoding.turned_rows(blobs):
+                headers[row] = transcoding.portable_header(blobs[row], rotates=True)
+            self.headers.update(filter(None, headers))
 
     def field(self, leaf: Leaf, is_sample: bool = False) -> Field:
         if not self.headers:
             shape = _shape(leaf.sides, self.null_depths)
             return Field(dtype_of(leaf.type), shape, classes=leaf.classes)
         image = common_field(self.headers, sizes_may_vary=is_sample)
-        lists = _shape((None,) * len(leaf.sides), self.null_depths)
-        if lists and len(image.shape) == 2:
-            image = dataclasses.replace(image, shape=(*image.shape, 1))  # Or it would be ambiguous.
-        return dataclasses.replace(image, shape=(*lists, *image.shape))
+        return in_lists(image, _shape((None,) * len(leaf.sides), self.null_depths))
+
+
+def in_lists(image: Field, lists: Shape) -> Field:
+    """The Field of lists of such images."""
+    channels = (1,) if lists and len(image.shape) == 2 else ()  # Or it would be ambiguous.
+    return dataclasses.replace(image, shape=(*lists, *image.shape, *channels))
 
 
 def field_of(arrays: Iterable[pa.Array], leaf: Leaf) -> Field:
@@ -89,8 +97,8 @@ def stored_field(field: Field) -> Field:
 class BatchConverter:
     """Turns record batches of one Arrow schema into the columns of `schema` that they have."""
 
-    def __init__(self, kind: pa.Schema, schema: Schema) -> None:
-        self._kind = kind
+    def __init__(self, kind: pa.Schema, schema: Schema, rotates: bool = True) -> None:
+        self._kind, self._rotates = kind, rotates
         places = {name: place for place, name in enumerate(kind.names)}
         self._columns = [
             (name, places[leaf.names[0]], leaf, schema[name], _is_plain(kind, places, leaf, schema))
@@ -106,7 +114,7 @@ class BatchConverter:
             if is_plain and not arrays[place].null_count:
                 columns[name] = arrays[place].to_numpy(zero_copy_only=False, writable=True)
             else:
-                columns[name] = column_of(arrays[place], leaf, field)
+                columns[name] = column_of(arrays[place], leaf, field, self._rotates)
         return columns
 
 
@@ -117,13 +125,26 @@ def _is_plain(kind: pa.Schema, places: dict[str, int], leaf: Leaf, schema: Schem
     return bool(is_numbers and not field.shape and field.dtype == dtype_of(own))
 
 
-def column_of(array: pa.Array, leaf: Leaf, field: Field) -> Column:
-    """A leaf of an Arrow column, in new arrays. Raises RowError where it does not fit the Field."""
+def column_of(array: pa.Array, leaf: Leaf, field: Field, rotates: bool = True) -> Column:
+    """A leaf of an Arrow column, in new arrays. Raises RowError where it does not fit the Field.
+
+    With `rotates`, Hugging Face's images are turned as their EXIF data says, as `datasets` does.
+    """
     try:
-        return _column(*_unnested(array, leaf), leaf, stored_field(field))
+        column = _column(*unnested(array, leaf), leaf, stored_field(field))
+        is_turned = rotates and leaf.is_image and field.encoding in IMAGE_ENCODINGS
+        return on_values(column, _upright) if is_turned else column
     except RowError as error:
         message = f"column {leaf.name!r} is {field!r:.200}, but {error}."
         raise RowError(message, error.row, error.is_damage) from None
+
+
+def _upright(blobs: Array) -> Array:
+    flat = blobs.reshape(-1)
+    for row in transcoding.turned_rows(flat.tolist()):
+        with contextlib.suppress(RowError):  # Decoding it will tell.
+            flat[row] = transcoding.portable(flat[row], rotates=True)
+    return flat.reshape(blobs.shape)
 
 
 def _column(depths: list[_Lists], values: pa.Array, leaf: Leaf, field: Field) -> Column:
@@ -200,7 +221,7 @@ def _present(array: pa.Array) -> Array:
     return np.asarray(array.is_valid())
 
 
-def _unnested(array: pa.Array, leaf: Leaf) -> tuple[list[_Lists], pa.Array]:
+def unnested(array: pa.Array, leaf: Leaf) -> tuple[list[_Lists], pa.Array]:
     """The lists on the way down to a leaf, and its values."""
     depths: list[_Lists] = []
     names = iter(leaf.names[1:])

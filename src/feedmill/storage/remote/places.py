@@ -1,7 +1,6 @@
 """From a remote address (an object, prefix, glob or shard spec) to Files."""
 
 import errno
-import fnmatch
 import json
 import re
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ from feedmill import limits
 from feedmill.errors import FormatError
 from feedmill.storage import shards
 from feedmill.storage.files import File
-from feedmill.storage.names import SIDECAR_SUFFIX, is_hidden, naturally_sorted
+from feedmill.storage.names import SIDECAR_SUFFIX, fits_glob, is_hidden, naturally_sorted
 from feedmill.storage.remote import urls
 from feedmill.storage.remote.buckets import S3, GoogleStorage
 from feedmill.storage.remote.files import RemoteFile, RemoteFolder
@@ -119,25 +118,18 @@ class _Finder:
         parts = pattern[len(top) :].rstrip("/").split("/")
         listing = store.listing(top) if len(parts) == 1 else None
         # One level is enough unless a folder matches, and may be far less to list.
-        if listing and not any(_fits([f[len(top) : -1]], parts) for f in listing.folders):
+        if listing and not any(fits_glob([f[len(top) : -1]], parts) for f in listing.folders):
             files = self._folder(store, top).files(listing) or []
         else:
             files = self._below(store, top, deep=True)
         inner = {file: file.path[len(store.path(top)) :] for file in files}
-        return [f for f, p in inner.items() if _fits(p.split("/"), parts) and not _hides(p, parts)]
+        return [
+            f for f, p in inner.items() if fits_glob(p.split("/"), parts) and not _hides(p, parts)
+        ]
 
 
 def _hides(path: str, spelled: Sequence[str]) -> bool:
     return any(is_hidden(name) and name not in spelled for name in path.split("/"))
-
-
-def _fits(names: Sequence[str], pattern: Sequence[str]) -> bool:
-    """Whether a path, or a folder that it lies in, matches."""
-    if not pattern or not names:
-        return not pattern
-    if pattern[0] == "**":
-        return any(_fits(names[skipped:], pattern[1:]) for skipped in range(len(names)))
-    return fnmatch.fnmatchcase(names[0], pattern[0]) and _fits(names[1:], pattern[1:])
 
 
 def _unlisted_names(folder: RemoteFolder, name: str) -> list[str]:
