@@ -31,6 +31,20 @@ static void resample(void) {
     SHOW(status, resampled);
 }
 
+static void augment(void) {
+    static uint8_t augmented[10][30 * 40 * 3];
+    memcpy(augmented, words, sizeof augmented);
+    fm_status status = FM_OK;
+    for (int64_t kind = 0; kind < 10; kind++) {
+        fm_bytes image = BYTES(augmented[kind]);
+        int64_t shape[3] = {30, 40, 3}, steps[6] = {60000, 9000, -70000, -8000, 70000, 50000};
+        double amount[1] = {kind == 7 ? 99.5 : 1.37};
+        status |= fm_warp_images((fm_list){&image, 1}, INTS(shape), INTS(steps));
+        status |= fm_adjust_colours((fm_list){&image, 1}, INTS(shape), (fm_ints){&kind, 1}, BYTES(amount));
+    }
+    SHOW(status, augmented);
+}
+
 static void run(void) {
     for (int i = 0; i < COUNT; i++) words[i] = (uint64_t)(order[i] = i);
     fm_mix_words(words, COUNT);
@@ -40,6 +54,7 @@ static void run(void) {
     status = fm_normalize_pixels(pixels, BYTES(means), BYTES(stds), 100, BYTES(normalized));
     SHOW(status, normalized);
     resample();
+    augment();
     status = fm_permute(INTS(order), COUNT, 7);
     SHOW(status, order);
 

@@ -29,7 +29,7 @@ def build(tmp_path, absent):
 def test_arm_with_and_without_its_crc_and_vector_instructions(build):
     arm = build("aarch64-linux-gnu-gcc", "qemu-aarch64")
     expected = subprocess.run([build("gcc")], capture_output=True, text=True, check=True).stdout
-    assert [line.split()[1] for line in expected.splitlines()] == ["0"] * 7
+    assert [line.split()[1] for line in expected.splitlines()] == ["0"] * 8
     for argument, path in [("features", "hardware"), ("none", "portable")]:
         result = subprocess.run(["qemu-aarch64", arm, argument], capture_output=True, text=True)
         assert (result.stdout, result.stderr) == (expected, path)

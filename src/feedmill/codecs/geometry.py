@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from feedmill.kernels.codes import Array
+from feedmill.kernels.codes import Array, Ints
 
 PerImage: TypeAlias = Any  # An array with a number for each image, or one number for them all.
 Sizes: TypeAlias = tuple[PerImage, PerImage]  # Heights and widths.
@@ -65,6 +65,17 @@ class Geometry(NamedTuple):
             return Geometry(rows, columns, *after[2:])
         rows, columns = map(_in_result, self[:2], after[:2])
         return Geometry(rows, columns, *self[2:])
+
+    def moved_boxes(self, corners: Array, rows: Ints) -> Array:
+        """What becomes of boxes `(x0, y0, x1, y1)`, each in the image of its row."""
+        moved = np.empty_like(corners)
+        for place, axis in enumerate((self.columns, self.rows)):
+            own = Axis(*(numbers[rows] if np.ndim(numbers) else numbers for numbers in axis))
+            ends = corners[:, place::2].T - own.start
+            ends = np.where(own.flips_part, own.length - ends[::-1], ends).clip(own.low, own.high)
+            ends = (ends - own.low) * own.size / (own.high - own.low) - own.offset
+            moved[:, place::2] = np.where(own.flips_result, own.extent - ends[::-1], ends).T
+        return moved
 
     def table(self, count: int) -> Array:
         """The axes as the kernels take them: float64 of shape `(count, 2, 9)`."""

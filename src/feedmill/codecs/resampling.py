@@ -9,7 +9,7 @@ import numpy as np
 from feedmill import kernels
 from feedmill.casting import objects
 from feedmill.codecs.geometry import Geometry, Sizes, unflipped
-from feedmill.kernels.codes import FILTERS, NEAREST, Array
+from feedmill.kernels.codes import FILTERS, NEAREST, Array, Ints
 from feedmill.kernels.twins.resample import resample_image
 
 
@@ -19,6 +19,15 @@ def sizes_of(images: Array) -> Sizes:
         return images.shape[1:3]
     sizes = np.array([image.shape[:2] for image in images], np.int64).reshape(-1, 2)
     return sizes[:, 0], sizes[:, 1]
+
+
+def shapes_of(images: Sequence[Array]) -> Ints:
+    """Each image's height, width and bytes in a pixel, as the kernels take them."""
+    shapes = np.array([(*image.shape[:2], image.nbytes) for image in images], np.int64).reshape(
+        -1, 3
+    )
+    shapes[:, 2] //= shapes[:, 0] * shapes[:, 1]
+    return shapes
 
 
 def moved(images: Array, geometry: Geometry, stacks: bool) -> Array:

@@ -78,6 +78,8 @@ def as_ragged(column: Column) -> Ragged:
     """An array as rows that happen to have one length. A scalar is a row of one."""
     if isinstance(column, Ragged):
         return column
+    if holds_arrays(column) and column.ndim == 1:
+        return Ragged.from_rows(column)
     length = column.shape[1] if column.ndim > 1 else 1
     values = column.reshape(len(column) * length, *column.shape[2:])
     return ragged(values, np.arange(len(column) + 1, dtype=np.int64) * length)

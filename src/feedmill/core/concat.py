@@ -16,8 +16,9 @@ from feedmill.core.fitting import fit_batch, merged_schema
 from feedmill.core.plan import row_size
 from feedmill.core.ragged import Ragged, ragged
 from feedmill.core.source import Chunk, Source, digest
-from feedmill.core.steps import Draw, Transform
-from feedmill.errors import RowError
+from feedmill.core.steps import Draw, Targets, Transform
+from feedmill.core.targets import targets_of
+from feedmill.errors import RowError, SchemaError
 from feedmill.kernels.codes import Ints, offsets_of
 
 _ROW = "row"
@@ -170,7 +171,9 @@ class _FinishParts(Transform):
             if dataset is not None and len(rows):
                 plan = plan_of(dataset)
                 stored = {n: unwrapped(batch[f"{prefix}/{n}"], places) for n in plan.columns}
-                result = plan.finish(stored, draw._replace(rows=draw.rows[places]), rows)
+                valid = None if draw.valid is None else draw.valid[places]
+                own = draw._replace(rows=draw.rows[places], valid=valid)
+                result = plan.finish(stored, own, rows)
             try:
                 return fit_batch(result, self.schema, len(rows))
             except RowError as error:
@@ -180,6 +183,13 @@ class _FinishParts(Transform):
 
     def output_schema(self, schema: Callable[[], Schema]) -> Schema:
         return self.schema
+
+    def targets_after(self, before: Targets | None) -> Targets | None:
+        plans = [plan_of(dataset) for dataset, _ in self.parts if dataset is not None]
+        kinds = {targets_of(plan.requested_steps) for plan in plans}
+        if len(kinds) > 1:
+            raise SchemaError("the parts of a concat differ in their targets; give all the same.")
+        return kinds.pop()
 
     def inputs(self, wanted: frozenset[str]) -> frozenset[str]:
         return frozenset(

@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from feedmill.core.steps import (
     RenameColumns,
     Transform,
 )
+from feedmill.core.targets import declared_targets
 from feedmill.core.values import checked_count, checked_indices, checked_row, is_one_row
 from feedmill.errors import warn
 
@@ -206,6 +207,8 @@ class Dataset:
             raise TypeError(f"{fn.__name__} makes a map, so call it: map({fn.__name__}(...))")
         if isinstance(fn, Transform) and schema is None:
             return with_step(self, fn)
+        if isinstance(fn, Transform):
+            fn = cast(Any, fn.following(self._source, self._steps))
         takes_seeds = random or (isinstance(fn, Transform) and fn.streams > 0)
         return with_step(self, BatchMap(fn, int(takes_seeds), checked_schema(schema) or None))
 
@@ -229,6 +232,29 @@ class Dataset:
         if not callable(fn):
             raise TypeError(f"map_rows takes a function of a row, not {fn!r:.60}")
         return with_step(self, RowMap(fn, int(bool(random)), checked_schema(schema) or None))
+
+    def with_targets(
+        self,
+        *,
+        masks: str | Iterable[str] = (),
+        boxes: str | Iterable[str] | None = None,
+        per_box: str | Iterable[str] = (),
+        box_format: str = "xyxy",
+        relative: bool = False,
+        image: str = "image",
+    ) -> "Dataset":
+        """Have masks and boxes follow `image` through every later crop, flip, resize and warp.
+
+        `boxes` is a column of four numbers for each box, or four columns, which become "boxes".
+        They come in `box_format` ("xyxy", "yxyx" or "xywh"), as fractions of the image if
+        `relative`, and become `(x0, y0, x1, y1)` in pixels. They are clipped to the image, and one
+        with nothing left is dropped, as are its entries in the `per_box` columns.
+
+        >>> ds = from_arrays(image=np.zeros((1, 4, 6), np.uint8), boxes=[[[1, 2, 9, 1]]])
+        >>> ds.with_targets(boxes="boxes", box_format="xywh")["boxes"].tolist()
+        [[[1.0, 2.0, 6.0, 3.0]]]
+        """
+        return with_step(self, declared_targets(masks, boxes, per_box, box_format, relative, image))
 
     def pack(
         self, column: str | Iterable[str], length: int, *, cut: bool = True, value: Any = 0

@@ -39,7 +39,7 @@ class Plan:
                 continue
             self.steps.insert(0, (step if wanted is None else step.narrowed(wanted), stream))
             wanted = None if wanted is None else step.inputs(wanted)
-        self._fused = _fused(_decoding_late(self.steps))
+        self._fused = _fused(self.steps)
         # So many of the first steps give a row the same result among any other rows.
         self.row_wise_steps = [*(step.is_row_wise for step, _ in self._fused), False].index(False)
         self.is_row_wise = self.row_wise_steps == len(self._fused)
@@ -65,7 +65,7 @@ class Plan:
         for step, stream in self._fused[steps]:
             started = time.perf_counter()
             try:
-                batch = step.apply(batch, Draw(*draw[:3], draw.stream + stream))
+                batch = step.apply(batch, draw.skipping(stream))
             except RowError as error:
                 row = (draw.rows if source_rows is None else source_rows)[error.row]
                 raise error.at(*self.source.origin(int(row))) from None
@@ -108,39 +108,34 @@ class Plan:
             yield from map(self.read, pieces)
 
 
-def _decoding_late(steps: list[tuple[Transform, int]]) -> list[tuple[Transform, int]]:
-    """Each column is decoded just before the step that needs it, with which it may then fuse."""
-    ordered: list[tuple[Transform, int]] = []
-    waiting: list[Decode] = []
-    for step, stream in steps:
-        passing, waiting = waiting, []
-        for decode in passing:
-            # Decoding stays among the row-wise steps, which threads can share.
-            name = step.passes_on(decode.column) if step.is_row_wise else None
-            if name is None:
-                ordered.append((decode, stream))
-            else:
-                waiting.append(dataclasses.replace(decode, column=name))
-        if isinstance(step, Decode):
-            waiting.append(step)
-        else:
-            ordered.append((step, stream))
-    return [*ordered, *((decode, 0) for decode in waiting)]
-
-
 def _fused(steps: list[tuple[Transform, int]]) -> list[tuple[Transform, int]]:
     """Steps merged where they can be. Each random one keeps the stream that it has alone."""
     fused: list[tuple[Transform, int]] = []
     for step, stream in steps:
-        before, first = fused[-1] if fused else (None, 0)
-        if before is None or not before.streams:
-            first = stream
-        follows = before is not None and (not step.streams or stream == first + before.streams)
-        if before is not None and follows and (both := step.fused_after(before)):
-            fused[-1] = both, first
-        else:
-            fused.append((step, stream))
+        for place, before, first in _candidates(fused):
+            follows = not (before.streams and step.streams) or stream == first + before.streams
+            if follows and (both := step.fused_after(before)):
+                del fused[place]
+                step, stream = both, first if before.streams else stream
+                break
+        fused.append((step, stream))
     return fused
+
+
+def _candidates(steps: list[tuple[Transform, int]]) -> Generator[tuple[int, Transform, int]]:
+    """Each step that could come last, with its place and stream: the last, and decodings.
+
+    Those do not pass a step that is not row-wise, after which threads could not share them.
+    """
+    for place, (step, stream) in enumerate(steps):
+        if place == len(steps) - 1:
+            yield place, step, stream
+        elif isinstance(step, Decode):
+            name: str | None = step.column
+            for later, _ in steps[place + 1 :]:
+                name = later.passes_on(name) if name and later.is_row_wise else None
+            if name:
+                yield place, dataclasses.replace(step, column=name), stream
 
 
 def auto_batch_size(source: Source, schema: Schema | None = None) -> int:

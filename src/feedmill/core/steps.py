@@ -25,6 +25,11 @@ class Draw(NamedTuple):
     epoch: int
     rows: Ints
     stream: int = 0
+    valid: Array | None = None  # In a padded batch, false for the rows that only pad it.
+
+    def skipping(self, streams: int) -> "Draw":
+        """The Draw of a step that so many more random maps come before."""
+        return Draw(self.seed, self.epoch, self.rows, self.stream + streams, self.valid)
 
     def seeds(self) -> Array:
         """A uint64 for each row. Resumed runs depend on it, so it must never change."""
@@ -34,6 +39,32 @@ class Draw(NamedTuple):
         words += np.uint64((key + GOLDEN) & MASK)
         kernels.run.mix_words(words)
         return words
+
+
+class Targets(NamedTuple):
+    """The columns that follow an image through its crops, flips and warps."""
+
+    image: str
+    masks: tuple[str, ...]
+    boxes: str | None
+    per_box: tuple[str, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """All but the image."""
+        return *self.masks, *([self.boxes] if self.boxes else []), *self.per_box
+
+    def needed_for(self, wanted: frozenset[str]) -> "Targets":
+        """Those among the wanted columns, and the boxes if it takes them to give these."""
+        masks, per_box = (tuple(n for n in names if n in wanted) for names in self[1::2])
+        boxes = self.boxes if per_box or self.boxes in wanted else None
+        return Targets(self.image, masks, boxes, per_box)
+
+    def renamed(self, rename: Callable[[str], str | None]) -> "Targets | None":
+        """Under new names, less the columns that get None."""
+        image, boxes = rename(self.image), rename(self.boxes) if self.boxes else None
+        masks, per_box = (tuple(filter(None, map(rename, names))) for names in self[1::2])
+        return Targets(image, masks, boxes, per_box if boxes else ()) if image else None
 
 
 class Transform(ABC):
@@ -79,6 +110,10 @@ class Transform(ABC):
         """One quicker step that gives just what the two give in turn, if there is one."""
         return None
 
+    def targets_after(self, before: Targets | None) -> Targets | None:
+        """The targets of the step's result."""
+        return before
+
     def passes_on(self, column: str) -> str | None:
         """The name that a column has after this step, if the step does not look at its values."""
         needed = self.inputs(frozenset())
@@ -99,6 +134,9 @@ class KeepColumns(Transform):
         fields = schema()
         require_columns(self.names, fields)
         return {name: fields[name] for name in self.names}
+
+    def targets_after(self, before: Targets | None) -> Targets | None:
+        return before and before.renamed(lambda name: name if name in self.names else None)
 
     def inputs(self, wanted: frozenset[str]) -> frozenset[str]:
         return wanted
@@ -148,6 +186,9 @@ class RenameColumns(Transform):
 
     def passes_on(self, column: str) -> str:
         return self.new_names.get(column, column)
+
+    def targets_after(self, before: Targets | None) -> Targets | None:
+        return before and before.renamed(self.passes_on)
 
 
 class ColumnTransform(Transform):

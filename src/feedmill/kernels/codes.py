@@ -1,5 +1,6 @@
 """Numbers and types that the kernels share with their callers. c/kernels.h repeats the numbers."""
 
+import enum
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,6 +30,22 @@ KIND, COUNT, START, SIZE = range(4)
 
 FILTERS = ("nearest", "bilinear", "bicubic")
 NEAREST = 0
+
+
+class Adjustment(enum.IntEnum):
+    """A change of colours. The amount is a factor, except where a comment says otherwise."""
+
+    NONE = 0
+    BRIGHTNESS = 1
+    CONTRAST = 2
+    SATURATION = 3
+    HUE = 4  # A share of a full turn.
+    SHARPNESS = 5
+    POSTERIZE = 6  # The bits to keep.
+    SOLARIZE = 7  # The lowest level to invert.
+    AUTOCONTRAST = 8  # These two take no amount.
+    EQUALIZE = 9
+
 
 HEADER_SIZE = 12
 FOOTER_SIZE = 4

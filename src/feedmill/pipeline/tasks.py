@@ -136,9 +136,10 @@ class Preparer:
         return self.plan.finish(batch, draw, rows, seconds, slice(self.plan.row_wise_steps, None))
 
     def _draw(self, task: Task, start: int, stop: int) -> Draw:
+        valid = None if task.valid is None else task.valid[start:stop]
         if task.repeats is None:
-            return Draw(self.seed, self.epoch, task.rows[start:stop])
-        return Draw(self.seed, 0, task.repeats.positions[start:stop])
+            return Draw(self.seed, self.epoch, task.rows[start:stop], valid=valid)
+        return Draw(self.seed, 0, task.repeats.positions[start:stop], valid=valid)
 
 
 def _size_of(batch: Batch) -> int:

@@ -24,6 +24,10 @@ EVERY = {
     "random_crop": T.random_crop((5, 7), 2),
     "random_resized_crop": T.random_resized_crop((5, 7)),
     "random_flip": T.random_flip(),
+    "affine": T.random_affine(30, 0.2, (0.5, 2), 10),
+    "jitter": T.color_jitter(0.5, 0.5, 0.5, 0.2),
+    "rand_augment": T.rand_augment(),
+    "erasing": T.random_erasing(0.8),
     "upside_down": T.random_flip(vertical=True),
     "shorter": T.resize(6, fit="shorter", filter="bicubic"),
     "nearest": T.resize((5, 7), filter="nearest"),
@@ -52,6 +56,10 @@ def assert_same(a, b):
 @pytest.mark.parametrize("channels", CHANNELS)
 def test_the_schema_is_true_and_other_columns_are_untouched(name, channels):
     images = noise(6, 9, 11, *channels)
+    if name in ("jitter", "rand_augment") and channels in [(2,), (4,)]:
+        with pytest.raises(fm.SchemaError, match="after rgb"):
+            fm.from_arrays(image=images).map(EVERY[name])
+        return
     ds = pickle.loads(pickle.dumps(fm.from_arrays(image=images, other=images).map(EVERY[name])))
     field = ds.schema["image"]
     for rows in (slice(0), slice(1), slice(None)):
@@ -246,7 +254,7 @@ def test_an_image_too_small_to_crop_is_named():
         fm.from_arrays(image=noise(2, 9, 9)).map(T.center_crop(10))
 
 
-@pytest.mark.parametrize("name", [name for name in EVERY if name != "normalize"])
+@pytest.mark.parametrize("name", [name for name in EVERY if name not in ("normalize", "erasing")])
 @pytest.mark.parametrize(
     "column",
     [noise(2, 784), noise(2, 3, 32, 32), [b"\x89PNG", b""], fm.Ragged.from_rows([[1], [2, 3]])],
@@ -284,6 +292,15 @@ def test_a_missing_column_and_missing_seeds_are_explained():
         lambda: T.random_crop(2, padding=-1),
         lambda: T.random_resized_crop(2, scale=(0.5, 2)),
         lambda: T.random_resized_crop(2, ratio=(2, 1)),
+        lambda: T.color_jitter(-0.1),
+        lambda: T.color_jitter(hue=0.6),
+        lambda: T.color_jitter(contrast=(2, 1)),
+        lambda: T.random_affine(translate=2),
+        lambda: T.random_affine(scale=(0, 1)),
+        lambda: T.random_affine(scale=0.5),
+        lambda: T.random_affine(shear=90),
+        lambda: T.rand_augment(2, 31),
+        lambda: T.random_erasing(1.5),
         lambda: T.normalize(std=0),
         lambda: T.normalize([0, 0], [1, 1, 1]),
         lambda: T.grey(column=["a", "b"]),

@@ -47,9 +47,23 @@ static inline uint32_t fm_load32_big(const uint8_t *p) {
     return (uint32_t)p[0] << 24 | (uint32_t)p[1] << 16 | (uint32_t)p[2] << 8 | p[3];
 }
 
+/* Whether each image has the size of its height, width and bytes in a pixel, none of them 0. */
+static inline bool fm_have_shapes(fm_list images, fm_ints shapes) {
+    if (shapes.count != 3 * images.count) return false;
+    for (size_t i = 0; i < images.count; i++) {
+        size_t rest = images.at[i].size;
+        for (const int64_t *side = shapes.at + 3 * i; side < shapes.at + 3 * i + 3; rest /= (size_t)*side++)
+            if (*side < 1 || rest % (size_t)*side) return false;
+        if (rest != 1) return false;
+    }
+    return true;
+}
+
 #ifdef __GNUC__
+#define FM_INLINE __attribute__((always_inline)) static inline
 #define FM_PREFETCH(address) __builtin_prefetch(address)
 #else
+#define FM_INLINE static __forceinline
 #define FM_PREFETCH(address) ((void)(address))
 #endif
 
@@ -121,6 +135,12 @@ typedef enum { FM_NEAREST, FM_BILINEAR, FM_BICUBIC } fm_filter;
 typedef struct { double start, length, flips_part, low, high, size, offset, extent, flips_result; } fm_axis;
 fm_status fm_resample_images(fm_list images, fm_ints sizes, size_t channels, fm_bytes axes,
                              fm_filter filter, fm_list outs);
+
+/* warp.c */
+fm_status fm_warp_images(fm_list images, fm_ints shapes, fm_ints steps);
+
+/* colours.c */
+fm_status fm_adjust_colours(fm_list images, fm_ints shapes, fm_ints kinds, fm_bytes amounts);
 
 /* png.c */
 void fm_png_init(void);

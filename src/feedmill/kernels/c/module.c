@@ -342,6 +342,36 @@ BINDING(resample_images) {
     return answer;
 }
 
+BINDING(warp_images) {
+    Py_buffer v[2];
+    PyObject *tuple, *answer = NULL;
+    if (!PyArg_ParseTuple(args, "O!y*y*", &PyTuple_Type, &tuple, &v[0], &v[1])) return NULL;
+    borrowed images = {0};
+    if (borrow(tuple, PyBUF_WRITABLE, &images)) {
+        fm_status status;
+        WITHOUT_GIL(status = fm_warp_images(images.list, as_ints(v[0]), as_ints(v[1])));
+        answer = nothing(status);
+    }
+    give_back(images);
+    RELEASE(v);
+    return answer;
+}
+
+BINDING(adjust_colours) {
+    Py_buffer v[3];
+    PyObject *tuple, *answer = NULL;
+    if (!PyArg_ParseTuple(args, "O!y*y*y*", &PyTuple_Type, &tuple, &v[0], &v[1], &v[2])) return NULL;
+    borrowed images = {0};
+    if (borrow(tuple, PyBUF_WRITABLE, &images)) {
+        fm_status status;
+        WITHOUT_GIL(status = fm_adjust_colours(images.list, as_ints(v[0]), as_ints(v[1]), as_bytes(v[2])));
+        answer = nothing(status);
+    }
+    give_back(images);
+    RELEASE(v);
+    return answer;
+}
+
 BINDING(decode_pngs) {
     Py_buffer v[6];
     size_t height, channels;
@@ -380,6 +410,8 @@ static PyMethodDef methods[] = {
     METHOD(read_files),
     METHOD(read_jpeg_headers),
     METHOD(resample_images),
+    METHOD(warp_images),
+    METHOD(adjust_colours),
     {NULL, NULL, 0, NULL},
 };
 

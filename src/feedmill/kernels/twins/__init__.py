@@ -1,5 +1,6 @@
 """The kernels in Python and NumPy: the readable reference, and what runs without a compiler."""
 
+from feedmill.kernels.twins.colours import adjust_colours
 from feedmill.kernels.twins.crop import crop_pixels
 from feedmill.kernels.twins.example_decode import decode_examples, locate_steps, read_values
 from feedmill.kernels.twins.example_encode import encode_examples
@@ -11,8 +12,10 @@ from feedmill.kernels.twins.png import decode_pngs
 from feedmill.kernels.twins.ranges import copy_ranges, gather_rows, read_ranges, slice_bytes
 from feedmill.kernels.twins.records import check_records, crc32c, find_header, frame_records
 from feedmill.kernels.twins.resample import resample_images
+from feedmill.kernels.twins.warp import warp_images
 
 __all__ = [
+    "adjust_colours",
     "check_records",
     "copy_ranges",
     "crc32c",
@@ -35,5 +38,6 @@ __all__ = [
     "scale_pixels",
     "slice_bytes",
     "stamp_files",
+    "warp_images",
     "write_files",
 ]

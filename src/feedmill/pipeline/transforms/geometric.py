@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from abc import abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from feedmill.core.field import Field, Shape, split_image_shape
 from feedmill.core.steps import Draw, Transform
 from feedmill.errors import RowError
 from feedmill.kernels.codes import Array
-from feedmill.pipeline.transforms.image_transform import ImageTransform, Size
+from feedmill.pipeline.transforms.image_transform import Size
+from feedmill.pipeline.transforms.moving import Moving
 
 
-class Geometric(ImageTransform):
+class Geometric(Moving):
     """Moves pixels about. `geometry` is all that a transform says of how."""
 
     @property
@@ -30,6 +31,9 @@ class Geometric(ImageTransform):
     @abstractmethod
     def geometry(self, sizes: Sizes, seeds: Any) -> Geometry:
         """What becomes of images of these sizes. Raises RowError for one that will not do."""
+
+    def motions(self, sizes: Sizes, seeds: Any) -> list[Geometry]:
+        return [self.geometry(sizes, seeds)]
 
     def on_images(self, images: Array, seeds: Any) -> Array:
         geometry = self.geometry(resampling.sizes_of(images), seeds)
@@ -62,7 +66,19 @@ class _Run(Geometric):
 
     @staticmethod
     def of(step: Geometric) -> "_Run":
-        return step if isinstance(step, _Run) else _Run(step.column, (step,), given=step.given)
+        if isinstance(step, _Run):
+            return step
+        return _Run(
+            step.column,
+            (step,),
+            given=step.given,
+            targets=step.targets,
+            mask_fields=step.mask_fields,
+        )
+
+    def for_mask(self, column: str) -> Self:
+        steps = tuple(step.for_mask(column) for step in self.steps)
+        return dataclasses.replace(super().for_mask(column), steps=steps, decode=None)
 
     @property
     def name(self) -> str:
@@ -85,7 +101,9 @@ class _Run(Geometric):
             return None
         if isinstance(before, Decode) and not split_image_shape(before.field)[0]:
             return dataclasses.replace(self, decode=before)
-        if isinstance(before, Geometric) and not (before.makes_pixels and self.makes_pixels):
+        if not isinstance(before, Geometric) or before.targets != self.targets:
+            return None
+        if not (before.makes_pixels and self.makes_pixels):
             first = _Run.of(before)
             return dataclasses.replace(first, steps=first.steps + self.steps)
         return None
@@ -96,15 +114,18 @@ class _Run(Geometric):
         return shape
 
     def geometry(self, sizes: Sizes, seeds: Any) -> Geometry:
+        return functools.reduce(Geometry.then, self.motions(sizes, seeds))
+
+    def motions(self, sizes: Sizes, seeds: Any) -> list[Geometry]:
         """`seeds` has a column for each step that is random."""
         own_seeds, geometries = iter(seeds.T if self.streams else ()), []
         for step in self.steps:
             geometries.append(step.geometry(sizes, next(own_seeds) if step.streams else None))
             sizes = geometries[-1].sizes
-        return functools.reduce(Geometry.then, geometries)
+        return geometries
 
     def apply(self, batch: Batch, draw: Draw) -> Batch:
-        draws = (Draw(*draw[:3], draw.stream + number) for number in range(self.streams))
+        draws = map(draw.skipping, range(self.streams))
         seeds = np.array([own.seeds() for own in draws]).T if self.streams else None
         if self.decode is None:
             return self._changed(batch, seeds)
@@ -117,4 +138,4 @@ class _Run(Geometric):
             pixels = images.moved(geometry, self.evens_sizes or None not in field.shape)
         except RowError as error:
             raise RowError(f"column {self.column!r}: {error}", error.row, error.is_damage) from None
-        return batch | {self.column: pixels}
+        return self._with_targets_moved(batch, seeds) | {self.column: pixels}

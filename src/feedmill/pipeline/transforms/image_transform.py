@@ -55,6 +55,18 @@ def _strides(count: int) -> Array:
     return np.arange(1, count + 1, dtype=np.uint64)[:, None] * np.uint64(GOLDEN)
 
 
+def as_planes(stack: Array) -> Array:
+    """A view of contiguous images as `(n, planes, height, width, channels)`.
+
+    The last axis is channels if it has at most four, or fewer than both sides. Channels that come
+    first are planes, and so are a row's frames.
+    """
+    shape = stack.shape[1:]
+    is_last = len(shape) > 2 and (shape[-1] <= 4 or shape[-1] < min(shape[-3:-1]))
+    image = shape[-3:] if is_last else (*shape[-2:], 1)
+    return stack.reshape(len(stack), -1, *image)
+
+
 class ImageTransform(BuiltIn):
     """Changes each image of a column. A row's images, such as a clip's frames, share its seed."""
 

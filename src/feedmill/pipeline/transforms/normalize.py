@@ -40,11 +40,11 @@ def normalize(
             f"mean and std must be finite and std not 0, but they are {mean} and {std}"
         )
     means, stds = np.broadcast_arrays(means, stds)
-    return _Normalize(column, tuple(means.tolist()), tuple(stds.tolist()), bool(channels_first))
+    return Normalize(column, tuple(means.tolist()), tuple(stds.tolist()), bool(channels_first))
 
 
 @dataclasses.dataclass(frozen=True)
-class _Normalize(BuiltIn):
+class Normalize(BuiltIn):
     means: tuple[float, ...]
     stds: tuple[float, ...]
     channels_first: bool
@@ -93,5 +93,5 @@ class _Normalize(BuiltIn):
 
 
 @functools.lru_cache(maxsize=256)
-def _output_shape(transform: _Normalize, dtype: Any, shape: Shape) -> Any:
+def _output_shape(transform: Normalize, dtype: Any, shape: Shape) -> Any:
     return transform.output_field(Field(dtype, shape)).shape

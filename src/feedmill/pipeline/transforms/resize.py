@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -76,6 +76,9 @@ class _Resampling(ToSize):
         super().__post_init__()
         if self.filter not in FILTERS:
             raise ValueError(f"filter must be one of {FILTERS}, not {self.filter!r}")
+
+    def for_mask(self, column: str) -> Self:
+        return dataclasses.replace(super().for_mask(column), filter="nearest")
 
     @property
     def makes_pixels(self) -> bool:

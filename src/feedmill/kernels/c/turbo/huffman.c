@@ -92,19 +92,13 @@ static bool make_table(table *t, const JHUFF_TBL *given, bool is_ac) {
     return true;
 }
 
-#ifdef __GNUC__
-#define INLINE __attribute__((always_inline)) static inline
-#else
-#define INLINE static __forceinline
-#endif
-
-INLINE void refill(reader *in) {
+FM_INLINE void refill(reader *in) {
     in->bits |= ((uint64_t)fm_load32_big(in->next) << 32 | fm_load32_big(in->next + 4)) >> in->count;
     in->next += (63 - in->count) >> 3;
     in->count |= 56;
 }
 
-INLINE void consume(reader *in, unsigned count) { in->bits <<= count, in->count -= count; }
+FM_INLINE void consume(reader *in, unsigned count) { in->bits <<= count, in->count -= count; }
 
 static void fail(j_decompress_ptr jpeg) { jpeg->err->error_exit((j_common_ptr)jpeg); }
 
@@ -116,20 +110,20 @@ static const entry *long_code(j_decompress_ptr jpeg, const table *t, uint64_t bi
 }
 
 /* An entry takes at most 31 bits, so enough are left to look up the next while the refill loads. */
-INLINE const entry *look_up(j_decompress_ptr jpeg, reader *in, const table *t, unsigned width, entry *spare) {
+FM_INLINE const entry *look_up(j_decompress_ptr jpeg, reader *in, const table *t, unsigned width, entry *spare) {
     const entry *e = &t->entries[in->bits >> (64 - width)];
     refill(in);
     return e->ends[1] ? e : long_code(jpeg, t, in->bits, width + 1, spare);
 }
 
 /* The lower half of a size's values stands for negative ones. */
-INLINE JCOEF value_of(uint64_t bits, const entry *e, int which) {
+FM_INLINE JCOEF value_of(uint64_t bits, const entry *e, int which) {
     unsigned mask = e->masks[which], raw = (unsigned)(bits >> (64 - e->ends[which])) & mask;
     return (JCOEF)(raw - (mask & -(unsigned)(2 * raw < mask)));
 }
 
 /* `block` is NULL where only the block's end is to be found. */
-INLINE void decode_ac(j_decompress_ptr jpeg, reader *in, const table *t, JCOEF *block) {
+FM_INLINE void decode_ac(j_decompress_ptr jpeg, reader *in, const table *t, JCOEF *block) {
     entry spare;
     const entry *e;
     size_t first, second = 0;
@@ -152,7 +146,7 @@ INLINE void decode_ac(j_decompress_ptr jpeg, reader *in, const table *t, JCOEF *
     consume(in, e->ends[has_two]);
 }
 
-INLINE boolean decode_blocks(j_decompress_ptr jpeg, JBLOCKROW *blocks) {
+FM_INLINE boolean decode_blocks(j_decompress_ptr jpeg, JBLOCKROW *blocks) {
     fm_huffman *h = jpeg->client_data;
     if (h->column < h->first_column || h->column > h->last_column) blocks = NULL;
     if (++h->column == jpeg->MCUs_per_row) h->column = 0;
