@@ -52,7 +52,7 @@ def _fours(name: str, column: Any) -> Ragged:
     values, offsets = lists.values, lists.offsets
     if isinstance(values, Ragged):
         is_wrong = np.diff(offsets_of(abs(values.lengths - 4))[offsets]) > 0
-        values, offsets = values.values, values.offsets[offsets]
+        offsets = values.offsets[offsets]
     else:
         width = int(np.prod(values.shape[1:]))
         offsets = offsets * width

@@ -71,7 +71,7 @@ class _RandomErasing(BuiltIn):
             raise self.refuse(field_of(column), "images")
         result: Array = column if self.normalize else column.copy()
         planes = as_planes(result)
-        _zero(planes, self.rectangles(*planes.shape[2:4], seeds))
+        _zero(planes, self.rectangles(planes.shape[2], planes.shape[3], seeds))
         return result
 
     def rectangles(self, height: int, width: int, seeds: Array) -> Ints:
