@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import checks, ours, packing, peers, photos
+from benchmarks import augmentation, checks, ours, packing, peers, photos
 from benchmarks.inputs import CIFAR
 
 
@@ -36,6 +36,17 @@ def _photo_job(name, write, must_reach, goal, peer):
         name, must_reach, goal, partial(photos.ours, name=name),
         [peer._replace(check=photos.check_peer)], checks.in_any_order,
         expected=partial(photos.by_pillow, name=name), make=partial(photos.make, write),
+    )  # fmt: skip
+
+
+def _augmentation_job(name, write, must_reach, goal, job, peer):
+    sides = [
+        Peer(title, partial(peer, on_tensors=on_tensors), augmentation.check_peer)
+        for title, on_tensors in [("v2, Pillow", False), ("v2, tensors", True)]
+    ]
+    return Job(
+        name, must_reach, goal, partial(augmentation.ours, job=job), sides, checks.in_any_order,
+        expected=partial(augmentation.step_by_step, job=job), make=partial(photos.make, write),
     )  # fmt: skip
 
 
@@ -103,6 +114,9 @@ JOBS = {
     ),
     "photos": _photo_job(
         "photos", photos.write_folder, 2, 3, Peer("DataLoader", photos.torch_folder)
+    ),
+    "photos-augment": _augmentation_job(
+        "photos", photos.write_folder, 2, 4, augmentation.classified, augmentation.torch_classified
     ),
     "photos-tfrecord": _photo_job(
         "photos.tfrecord", photos.write_tfrecord, 1.6, 2.5, Peer("tf.data", photos.tf_records)

@@ -73,10 +73,10 @@ def make(write, inputs, name):
     (inputs / f"{name}.partial").rename(inputs / name)
 
 
-def ours(inputs, name, steps=RECIPE):
+def ours(inputs, name):
     def run():
         dataset = fm.open(inputs / name)
-        for step in steps:
+        for step in RECIPE:
             dataset = dataset.map(step)
         return fm.Loader(dataset, BATCH, shuffle=True)
 
@@ -129,10 +129,12 @@ def torch_workers(dataset, **options):
     return lambda: loader
 
 
-def torch_folder(inputs, recipe=pillow_recipe):
+def torch_folder(inputs):
     from torchvision.datasets import ImageFolder
 
-    return torch_workers(ImageFolder(inputs / "photos", recipe()), batch_size=BATCH, shuffle=True)
+    return torch_workers(
+        ImageFolder(inputs / "photos", pillow_recipe()), batch_size=BATCH, shuffle=True
+    )
 
 
 def tf_records(inputs):

@@ -17,7 +17,7 @@ def accuracy_of(oracle, tmp_path, monkeypatch, capsys):
     def run(name, files, epochs):
         oracle("torch").set_num_threads(1)
         monkeypatch.setattr(sys, "argv", [name, str(put(tmp_path, files)), str(epochs)])
-        runpy.run_path(EXAMPLES / name)
+        runpy.run_path(str(EXAMPLES / name))
         return float(capsys.readouterr().out.split()[-1])
 
     return run
