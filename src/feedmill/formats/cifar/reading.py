@@ -1,5 +1,6 @@
 """Opening one split: its edition, whether it is whole, and the names of its classes."""
 
+import json
 from collections.abc import Iterator
 
 from feedmill.core.field import Field, Schema, listed
@@ -198,6 +199,5 @@ def _text(name: object) -> str:
 
 def _lines(file: File) -> list[str]:
     content = content_of(file).tobytes()
-    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    lines = content.decode(encoding, "backslashreplace").splitlines()
+    lines = content.decode(json.detect_encoding(content), "backslashreplace").splitlines()
     return [line.strip() for line in lines if line.strip()]
