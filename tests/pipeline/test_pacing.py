@@ -9,6 +9,7 @@ import pytest
 
 import feedmill as fm
 from feedmill import transforms as T
+from feedmill.core.dataset import plan_of
 from feedmill.core.steps import Transform
 from feedmill.pipeline import cores, pacing
 from feedmill.pipeline.pacing import Period, ThreadTuner
@@ -73,8 +74,16 @@ def test_small_batches_go_through_row_wise_steps_together(monkeypatch):
     calls = []
     loader = fm.Loader(fm.from_arrays(n=range(4000)).map(RowWise(calls.append)), 4, workers=0)
     assert len(list(loader)) == 1000
-    calls.clear()
-    assert (len(list(loader)), len(calls)) == (1000, 1)
+    assert len(calls[0]) == 4
+    assert len(calls) < 12
+
+
+def test_many_threads_read_an_indexed_file_in_order_by_row_number(tmp_path, monkeypatch):
+    ds = fm.open(fm.write({"n": np.arange(999)}, tmp_path / "a.tfrecord", shards=2))
+    assert not plan_of(ds).source.has_index()
+    ds[[5, 900]]
+    monkeypatch.setattr(plan_of(ds).source, "scan_batches", None)
+    assert [n for batch in fm.Loader(ds, 7, workers=3) for n in batch["n"]] == list(range(999))
 
 
 def test_large_batches_are_not_made_far_ahead(monkeypatch):

@@ -56,6 +56,10 @@ class Source(ABC):
         """The number of rows, if finding it costs nothing."""
         return len(self)
 
+    def has_index(self) -> bool:
+        """Whether `take` is ready to read consecutive rows as quickly as a scan does."""
+        return False
+
     def count_with(self, parallel_map: ParallelMap) -> None:  # noqa: B027
         """Make any pass that `len` would with this map, and keep the counts, also in pickles."""
 

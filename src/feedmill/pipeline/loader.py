@@ -13,7 +13,7 @@ import numpy as np
 
 from feedmill.core.columns import Batch
 from feedmill.core.dataset import Dataset, plan_of
-from feedmill.core.plan import Plan, row_size
+from feedmill.core.plan import Plan
 from feedmill.core.values import checked_count
 from feedmill.errors import warn
 from feedmill.kernels.hashing import MASK
@@ -107,6 +107,7 @@ class Loader:
             balance,
             weights,
             steps,
+            self._workers,
             processes,
         )
         self._cursor = Cursor(0)
@@ -193,9 +194,9 @@ class Loader:
     def _pace(self) -> Pace:
         is_default = self._workers is None
         return Pace(
-            min(usable_cores(), _MOST_WORKERS_BY_DEFAULT) if is_default else self._workers or 0,
+            self._plan,
             self._batch_size,
-            row_size(self._plan.source),
+            min(usable_cores(), _MOST_WORKERS_BY_DEFAULT) if is_default else self._workers or 0,
             is_tuned=is_default and not self._uses_processes,
             in_processes=self._uses_processes,
         )
@@ -275,6 +276,7 @@ def _order_for(
     balance: str | None,
     weights: Weights | None,
     steps: int | None,
+    workers: int | None,
     processes: bool,
 ) -> Order:
     steps = None if steps is None else checked_count("steps", steps, 1)
@@ -285,7 +287,7 @@ def _order_for(
     if isinstance(parts, Dataset):
         if shuffle == "blocks":
             return BlockOrder(plan, seed, reads)
-        return ShuffledOrder(plan, seed) if shuffle else SequentialOrder(plan, seed)
+        return ShuffledOrder(plan, seed) if shuffle else SequentialOrder(plan, seed, workers)
     if shuffle == "blocks":
         return BlockMixture(parts, seed, steps, reads)
     return IndexedMixture(parts, seed, steps, shuffle)

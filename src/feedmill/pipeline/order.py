@@ -15,6 +15,7 @@ from feedmill.core.source import regroup
 from feedmill.kernels.codes import Ints
 from feedmill.kernels.hashing import hash_words
 from feedmill.pipeline.batching import Batching
+from feedmill.pipeline.cores import usable_cores
 from feedmill.pipeline.state import Cursor, State
 from feedmill.pipeline.tasks import Task, pick
 
@@ -139,11 +140,17 @@ class ShuffledOrder(_IndexedOrder):
 class SequentialOrder(_IndexedOrder):
     name = "sequential"
 
+    def __init__(self, plan: Plan, seed: int, workers: int | None) -> None:
+        super().__init__(plan, seed)
+        self._workers = workers
+
     def rows_at(self, positions: Ints, epoch: int) -> Ints:
         return positions
 
     def tasks(self, cursor: Cursor, batching: Batching, length: TaskLength) -> Generator[Task]:
-        if batching.world_size > 1:
+        # One thread at a time reads a scan's files, which leaves work for only one or two others.
+        workers = usable_cores() if self._workers is None else self._workers
+        if batching.world_size > 1 or (workers > 2 and self.plan.source.has_index()):
             return super().tasks(cursor, batching, length)
         return self._scanned_tasks(cursor.position, batching, length)
 

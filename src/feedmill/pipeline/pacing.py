@@ -9,78 +9,81 @@ import time
 from collections.abc import Callable, Generator
 from typing import NamedTuple
 
+from feedmill.core.plan import Plan, row_size
 from feedmill.pipeline.tasks import Prepared, Preparer, SharedBatch, Task
 from feedmill.pipeline.workers import Limits
 
-# A task on one or two threads. More threads wait longer for the GIL, so theirs are larger, up to
-# `_MOST_SCALE` times; beyond that, malloc would map every result afresh.
 _TASK_SECONDS = 0.004
 _TASK_BYTES = 4 << 20
-_MOST_SCALE = 4
 _MOST_BATCHES = 1024
 _PROCESS_TASK_SECONDS = 0.05  # A process rests between tasks, while its result is fetched.
 _LEAST_PIECE_SECONDS = 0.016
 _LEAST_PIECE_BYTES = 2 << 20  # Decides until something has been timed.
+_BATCHES_AT_ONCE = 4  # Of those that threads share. Fewer would mean smaller pieces, and more GIL.
 _BYTES_AHEAD = 512 << 20
 
 
 class Pace:
     def __init__(
-        self, workers: int, batch_size: int, row_size: int, *, is_tuned: bool, in_processes: bool
+        self, plan: Plan, batch_size: int, workers: int, *, is_tuned: bool, in_processes: bool
     ) -> None:
         self.most_workers = workers
         self._tuner = ThreadTuner(workers) if is_tuned and workers > 1 else None
         self._batch_size = batch_size
         self._in_processes = in_processes
-        self._task_length = 1
+        self._is_row_wise = plan.is_row_wise
+        self._affordable_length = 1
+        self._batches_drawn = 0
         self._task_bytes = 0
-        self._worthwhile_pieces = row_size * batch_size // _LEAST_PIECE_BYTES
+        self._worthwhile_pieces = row_size(plan.source) * batch_size // _LEAST_PIECE_BYTES
 
     @property
     def workers(self) -> int:
         return self._tuner.threads if self._tuner else self.most_workers
 
     def task_length(self) -> int:
-        return self._task_length
+        """It grows in each pass: the first batch comes soon, and a short epoch is still shared."""
+        return min(self._affordable_length, 1 + self._batches_drawn // max(1, self.workers))
 
     def limits(self) -> Limits:
         workers = self.workers
-        affordable = _BYTES_AHEAD // (self._task_bytes + 1) if self._task_bytes else 0
+        affordable = _BYTES_AHEAD // self._task_bytes if self._task_bytes else 0
         return Limits(workers, max(workers + 1, min(2 * workers, affordable)))
 
     def jobs(self, tasks: Generator[Task], preparer: Preparer) -> Generator[Callable[[], Prepared]]:
         """The tasks, or pieces of them, as calls for the threads to make."""
         with contextlib.closing(tasks):
-            for number, task in enumerate(tasks):
-                # Joining pieces costs a copy, so two batches are made at a time rather than one.
-                # But the caller is waiting for a pass's first batches, and all threads share those.
-                sharers = self.workers if number < 2 else -(-self.workers // 2)
-                pieces = min(sharers, self._worthwhile_pieces, len(task.rows))
+            for task in tasks:
+                # The caller is waiting for a pass's first batches, so all threads share each.
+                at_once = 1 if self._batches_drawn < _BATCHES_AT_ONCE else _BATCHES_AT_ONCE
+                pieces = min(-(-self.workers // at_once), self._worthwhile_pieces, len(task.rows))
+                self._batches_drawn += len(task.ends)
                 if pieces < 2 or len(task.ends) > 1 or self._in_processes:
                     yield functools.partial(preparer.prepare, task)
                 else:
                     shared = SharedBatch(preparer, task, pieces)
-                    yield from (functools.partial(shared.prepare, piece) for piece in range(pieces))
+                    yield from (functools.partial(shared.prepare, n) for n in range(pieces))
 
     def run(self, job: Callable[[], Prepared]) -> Prepared:
         """Do a job, and learn from what it cost."""
         prepared = job()
         if prepared.rows and not prepared.error:
-            batches = prepared.rows / self._batch_size
-            scale = min(max(1, self.workers / 2), _MOST_SCALE)
+            # Where all steps are row-wise, a task runs as much Python whatever its size, so it is
+            # made large. Results of 32 MiB, though, malloc would map afresh each time.
+            scale = (4 if self.workers < 8 else 7) if self._is_row_wise else 1
             seconds = _PROCESS_TASK_SECONDS if self._in_processes else _TASK_SECONDS * scale
             growth = min(
                 seconds / (prepared.seconds + 1e-9), _TASK_BYTES * scale / (prepared.size + 1)
             )
-            # A task that was cut short, as at the end of a block, is no reason to start over.
-            most = min(max(4 * len(prepared.ends), self._task_length), _MOST_BATCHES)
-            self._task_length = max(1, min(int(batches * growth), most))
+            batches = prepared.rows / self._batch_size
+            self._affordable_length = max(1, min(int(batches * growth), _MOST_BATCHES))
             self._task_bytes = prepared.size
             pieces = prepared.row_wise_seconds / batches / _LEAST_PIECE_SECONDS
             self._worthwhile_pieces = int(pieces)
         return prepared
 
     def begin_pass(self) -> None:
+        self._batches_drawn = 0
         if self._tuner:
             self._tuner.begin_period()
 

@@ -99,6 +99,10 @@ class TFRecordSource(ShardedSource):
             check_room(packed, shards[0].file.path)
         return bounds, RandomReader([shard.content for shard in shards], sizes)
 
+    def has_index(self) -> bool:
+        entries = (shard.index_entry().path for shard in self.shards)
+        return not self.prefers_scan and all(map(os.path.exists, entries))
+
     def take(self, indices: Ints, columns: Sequence[str]) -> Batch:
         if not len(indices):
             return self._decoder(columns)(Records.of([]))

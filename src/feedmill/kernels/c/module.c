@@ -235,7 +235,7 @@ BINDING(permute) {
     unsigned long long length, key;
     fm_status status;
     if (!PyArg_ParseTuple(args, "w*KK", &v[0], &length, &key)) return NULL;
-    WITHOUT_GIL_IF(v[0].len > 16384, status = fm_permute(as_ints(v[0]), length, key));
+    WITHOUT_GIL_IF(v[0].len > 4096, status = fm_permute(as_ints(v[0]), length, key));
     RELEASE(v);
     return nothing(status);
 }
