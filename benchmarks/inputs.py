@@ -1,4 +1,4 @@
-"""The input files. TensorFlow, Pillow and the standard library write them, never feedmill."""
+"""The input files. Other tools write them, never feedmill."""
 
 import gzip
 import io
@@ -17,7 +17,7 @@ MNIST_NAMES = [f"{s}-{k}-ubyte.gz" for s in MNIST_SPLITS for k in ("images-idx3"
 TABLE_FLOATS = [f"f{number}" for number in range(13)]
 TABLE_INTS = [f"c{number}" for number in range(26)]
 MEAN, STD = np.float32([125, 123, 114]), np.float32([63, 62, 67])
-_FROM_MNIST = ("mnist", "raw.tfrecord", "png.tfrecord")
+_FROM_MNIST = ("mnist", "raw.tfrecord", "png.tfrecord", "mnist.parquet")
 
 
 def read_mnist(inputs: Path, split: str = "train"):
@@ -117,6 +117,18 @@ def _write_cifar(path, rng):
             archive.addfile(entry, io.BytesIO(data))
 
 
+def _write_hub_mnist(path, inputs):
+    import datasets
+
+    images, labels = read_mnist(inputs)
+    label = datasets.ClassLabel(names=list("0123456789"))
+    features = datasets.Features(image=datasets.Image(), label=label)
+    cells = [{"bytes": _encoded(pixels, "PNG"), "path": None} for pixels in images]
+    datasets.Dataset.from_dict({"image": cells, "label": labels.tolist()}, features).to_parquet(
+        path
+    )
+
+
 def _note_path(inputs, name):
     return inputs / f"{'mnist' if name in _FROM_MNIST else name}.stand-in"
 
@@ -144,6 +156,8 @@ def make(inputs: Path, name: str, mnist: Path | None) -> None:
         _note_path(inputs, name).unlink(missing_ok=True)
         if not mnist:
             _note_path(inputs, name).write_text("random strokes in place of MNIST; see --mnist")
+    elif name == "mnist.parquet":
+        _write_hub_mnist(draft, inputs)
     elif name == CIFAR:
         _write_cifar(draft, rng)
     else:

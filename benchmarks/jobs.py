@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import augmentation, checks, ours, packing, peers, photos
+from benchmarks import augmentation, checks, ours, packing, parquet, peers, photos
 from benchmarks.inputs import CIFAR
 
 
@@ -111,6 +111,14 @@ JOBS = {
     "png-export": Job(
         "mnist", 4, 8, partial(ours.write, name="out", format="images"),
         [Peer("Pillow", peers.pillow_export)], checks.written_pngs, most_bytes=1.3,
+    ),
+    "parquet-images": Job(
+        parquet.IMAGES, 15, 35, parquet.our_images, [Peer("datasets", parquet.hub_images)],
+        checks.in_any_order,
+    ),
+    "parquet-tokens": Job(
+        parquet.TOKENS, 3, 6, parquet.our_tokens, [Peer("datasets", parquet.hub_tokens)],
+        parquet.check_tokens, make=parquet.make_tokens,
     ),
     "photos": _photo_job(
         "photos", photos.write_folder, 2, 3, Peer("DataLoader", photos.torch_folder)
