@@ -28,6 +28,7 @@ def one(*numbers):
     [
         {"boxes": one(32, 16, 96, 56)},
         {"objects/bbox": one(32, 16, 64, 40)},
+        {"boxes": one(32, 16, 64, 40), "category_id": [3]},
         {"objects/bbox": one(0.25, 0.25, 0.875, 0.75)},
         {"b/xmin": [[0.25]], "b/ymin": [[0.25]], "b/xmax": [[0.75]], "b/ymax": [[0.875]]},
         {"xmin": [32], "ymin": [16], "xmax": [96], "ymax": [56]},
@@ -79,3 +80,26 @@ def test_a_mask_tints_each_class_and_leaves_the_background(change):
 def test_a_mask_of_another_size_is_not_stretched_to_fit():
     sheet = fm.from_arrays(image=IMAGE, mask=np.ones((1, 32, 32), np.uint8)).show()
     assert np.array_equal(sheet, fm.from_arrays(image=IMAGE).show())
+
+
+def test_targets_of_any_name_are_drawn_where_the_transforms_have_moved_them():
+    def sheet(mask, box, *transforms):
+        data = fm.from_arrays(x=IMAGE, a=mask, bbox=one(*box), kind=fm.Ragged.from_rows([[2]]))
+        data = data.with_targets(image="x", masks="a", boxes="bbox", per_box="kind")
+        for transform in transforms:
+            data = data.map(transform)
+        return drawn(data)
+
+    mask = np.zeros((1, 64, 128), np.uint8)
+    mask[0, 50:60, 10:30] = 1
+    box = (40, 8, 100, 30)
+    assert extent(sheet(mask, box)) == (20, 16, 200, 120)
+    cropped = sheet(mask, box, fm.transforms.center_crop((48, 128), column="x"))
+    assert extent(cropped[:96]) == (20, 0, 200, 96) and cropped[43, 150].any()
+
+
+def test_a_mask_for_each_object():
+    layers = np.zeros((1, 2, 64, 128), bool)
+    layers[0, 0, :9, :9] = layers[0, 1, 30:, 50:] = True
+    numbers = layers[:, 0] + 2 * layers[:, 1]
+    assert np.array_equal(drawn(masks=layers), drawn(mask=numbers))

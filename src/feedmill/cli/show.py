@@ -12,16 +12,16 @@ import click
 from feedmill.cli.inputs import input_of
 from feedmill.cli.options import open_options, reading_options
 from feedmill.cli.printing import print_line
+from feedmill.core import boxes
 from feedmill.storage.output import publish
 from feedmill.storage.places import as_output
-from feedmill.tools.annotations import BOX_FORMATS
 from feedmill.tools.subsets import rows_of_class
 
 _ENCODINGS = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".webp": "webp"}
 
 box_format_option = click.option(
     "--box-format",
-    type=click.Choice(BOX_FORMATS),
+    type=click.Choice(boxes.FORMATS),
     help="The order of a box's four numbers, where the usual one for its column's name is wrong.",
 )
 

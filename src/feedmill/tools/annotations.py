@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedmill.core.dataset import Dataset
+from feedmill.core.dataset import Dataset, plan_of
 from feedmill.core.field import Schema, is_text
-from feedmill.core.roles import label_column
+from feedmill.core.ragged import Ragged
+from feedmill.core.targets import targets_of
 from feedmill.kernels.codes import Array
+from feedmill.storage.names import shared_depth
 from feedmill.tools.classes import class_names
 from feedmill.tools.thumbnails import as_image
-
-BOX_FORMATS = ("xyxy", "yxyx", "xywh")
 
 _MASK_NAME = re.compile(r"mask|segment|annotation|label", re.IGNORECASE)
 _BOXES_NAME = re.compile(r"b?box(es)?$", re.IGNORECASE)
@@ -38,14 +38,22 @@ class Marks(NamedTuple):
 
 
 class Annotations:
-    """The columns that annotate an image, told by their names and shapes."""
+    """The columns that annotate an image: its targets, or else told by names and shapes."""
 
     def __init__(self, dataset: Dataset, image: str, box_format: str | None = None) -> None:
         self._schema = schema = dataset.schema
         self._box_format = box_format
-        self.masks = [name for name in schema if name != image and _is_mask(name, schema)]
-        self.boxes = _box_columns(schema)
-        self.box_class = _box_class_column(schema, self.boxes)
+        targets = targets_of(plan_of(dataset).requested_steps)
+        self._are_targets = targets is not None
+        if targets is None:
+            self.masks = [name for name in schema if name != image and _is_mask(name, schema)]
+            self.boxes, per_box = _box_columns(schema), list(schema)
+        else:
+            own = schema if image == targets.image else {}  # A map may also have dropped some.
+            self.masks = [name for name in targets.masks if name in own]
+            self.boxes = [name for name in own if name == targets.boxes]
+            per_box = [name for name in targets.per_box if name in own]
+        self.box_class = _box_class_column({n: schema[n] for n in per_box}, self.boxes)
         self.columns = [*self.masks, *self.boxes, *filter(None, [self.box_class])]
 
     def mask(self, name: str, pixels: Array) -> Mask:
@@ -55,7 +63,7 @@ class Annotations:
         """For an image of `size`, height first, that is shown no larger than `most_side`."""
         masks, notes = [], []
         for name in self.masks:
-            pixels = as_image(row[name])
+            pixels = _mask_pixels(row[name], size)
             if pixels is not None and pixels.shape[:2] == size:
                 step = max(1, min(size) // (2 * most_side))
                 masks.append(self.mask(name, pixels[step // 2 :: step, step // 2 :: step]))
@@ -81,11 +89,12 @@ class Annotations:
             return np.empty((0, 4)), "The boxes are not drawn: some lack a coordinate."
         boxes = np.stack(columns, axis=1).reshape(-1, 4)
         are_floats = self._schema[self.boxes[0]].dtype.kind == "f"
-        is_relative = are_floats and not (boxes > _LARGEST_FRACTION).any()
+        is_relative = are_floats and not (self._are_targets or (boxes > _LARGEST_FRACTION).any())
         # A `bbox` is TFDS's if it is in fractions, and else COCO's.
         is_bbox = len(self.boxes) == 1 and "bbox" in self.boxes[0].lower()
-        usual = ("yxyx" if is_relative else "xywh") if is_bbox else "xyxy"
-        form = "xyxy" if len(self.boxes) == 4 else self._box_format or usual
+        is_coco = is_bbox or "category_id" in self._schema
+        usual = "yxyx" if is_bbox and is_relative else "xywh" if is_coco else "xyxy"
+        form = "xyxy" if self._are_targets or len(self.boxes) == 4 else self._box_format or usual
         if form == "yxyx":
             boxes = boxes[:, [1, 0, 3, 2]]
         elif form == "xywh":
@@ -100,6 +109,20 @@ def _is_mask(name: str, schema: Schema) -> bool:
     is_list_of_vectors = len(field.shape) == 2 and field.shape[0] is None and field.shape[1]
     is_image = len(field.shape) in (2, 3) and not is_list_of_vectors and not is_text(field)
     return is_image and bool(_MASK_NAME.search(name))
+
+
+def _mask_pixels(value: Any, size: tuple[int, int]) -> Array | None:
+    """Of a mask for each object, one that numbers the objects."""
+    is_stack = isinstance(value, np.ndarray) and value.shape[1:3] == size != value.shape[:2]
+    is_list = isinstance(value, Ragged) or getattr(value, "dtype", None) == np.dtype(object)
+    if not (is_list or (is_stack and (len(value) not in (1, 3) or value.max() <= 1))):
+        return as_image(value)
+    numbers = np.zeros((*size, 1), np.int32)
+    for number, layer in enumerate(map(as_image, value), 1):
+        if layer is None or layer.shape[:2] != size:
+            return None
+        numbers[layer[..., 0] > 0.5] = number
+    return numbers
 
 
 def _classes_or_colours(pixels: Array) -> Array:
@@ -122,19 +145,15 @@ def _box_columns(schema: Schema) -> list[str]:
 
 
 def _box_class_column(schema: Schema, boxes: list[str]) -> str | None:
-    """A list in each row. Names are preferred to numbers."""
-    lists = {
-        name: field
-        for name, field in schema.items()
-        if boxes and len(field.shape) == 1 and name not in boxes
-    }
-    named = (
-        name for name, field in lists.items() if is_text(field) and _BOX_CLASS_NAME.search(name)
-    )
-    likely = (
-        next((name for name, field in lists.items() if field.classes), None),
-        next(named, None),
-        label_column(lists),
-        next(filter(_BOX_CLASS_NAME.search, lists), None),
-    )
-    return next(filter(None, likely), None)
+    """The list whose name is nearest to the boxes'. Class names are preferred to numbers."""
+
+    def rank(name: str) -> tuple[bool, int, bool]:
+        nearness = shared_depth([name.split("/"), boxes[0].split("/")])
+        has_names = bool(schema[name].classes) or is_text(schema[name])
+        return bool(_BOX_CLASS_NAME.search(name)), nearness, has_names
+
+    lists = [
+        name for name in schema if boxes and name not in boxes and len(schema[name].shape) == 1
+    ]
+    likely = (name for name in lists if schema[name].classes or _BOX_CLASS_NAME.search(name))
+    return max(likely, key=rank, default=None)

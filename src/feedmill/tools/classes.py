@@ -2,17 +2,18 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from feedmill.core.columns import Column
-from feedmill.core.field import Field, array_dtype
+from feedmill.core.field import Field, array_dtype, is_text
 from feedmill.core.ragged import Ragged
 from feedmill.kernels.codes import Ints
 
 MOST_CLASSES = 30_000  # A column with more values than this holds no classes.
+_FEW_CLASSES, _LONGEST_NAME = 20, 200
 
 
 class Memberships(NamedTuple):
@@ -49,6 +50,15 @@ def memberships(column: Column, field: Field) -> Memberships | None:
     if isinstance(column, Ragged) and len(values):
         rows, codes = np.divmod(np.unique(rows * len(values) + codes), len(values))
     return Memberships(rows, codes, class_names(values.tolist(), field))
+
+
+def are_classes(names: Collection[str], field: Field, rows: int) -> bool:
+    """Whether a label column's values are classes, and not answers or the tokens of answers."""
+    if field.classes:
+        return True
+    is_few = len(names) <= max(_FEW_CLASSES, rows // 2) or not (is_text(field) or field.shape)
+    is_ignored_token = bool(field.shape) and "-100" in names
+    return is_few and not is_ignored_token and all(len(n) <= _LONGEST_NAME for n in names)
 
 
 def class_names(labels: Iterable[object], field: Field) -> list[str]:

@@ -13,6 +13,7 @@ from feedmill.core.dataset import Dataset, plan_of
 from feedmill.core.field import Field, listed, require_columns
 from feedmill.core.plan import auto_batch_size
 from feedmill.core.roles import image_column, label_column
+from feedmill.core.targets import targets_of
 from feedmill.core.values import checked_count
 from feedmill.errors import SchemaError, warn
 from feedmill.kernels.codes import Array
@@ -57,6 +58,8 @@ def contact_sheet(
     if spread and len(dataset) > count:
         dataset = dataset.select((2 * np.arange(count) + 1) * len(dataset) // (2 * count))
     plan, caption = plan_of(dataset), label_column(schema, label)
+    if column is None and (targets := targets_of(plan.requested_steps)) and targets.image in schema:
+        column = targets.image
     cells: list[_Cell | None] = []
     labels: list[Any] = []
     annotations = None

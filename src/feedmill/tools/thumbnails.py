@@ -82,6 +82,8 @@ def as_image(value: Any) -> Array | None:
         return np.asarray(images.decode([value], header.dtype, shape)[0])
     if not isinstance(value, np.ndarray | Ragged) or not len(value):
         return None
+    if isinstance(value, Ragged) and np.ptp(value.lengths) == 0:  # Nested lists, as JSON has.
+        return as_image(value.pad())
     if isinstance(value, Ragged) or value.dtype == object or value.ndim > 3:
         return as_image(value[0])
     if not value.size:

@@ -148,3 +148,9 @@ def test_a_map_is_audited_by_its_result(photos, tmp_path):
     assert fm.audit(fm.open(tmp_path)).ok
     flat = fm.open(tmp_path).map(lambda b: {"image": np.zeros((len(b["image"]), 9, 9), np.uint8)})
     assert rows(fm.audit(flat), "duplicates") == [[0, 1]]
+
+
+def test_images_as_nested_lists_and_rows_that_have_none(photos):
+    a, b = (np.asarray(photo.resize((16, 16))).tolist() for photo in photos[:2])
+    audit = fm.audit(fm.from_arrays(image=fm.Ragged.from_rows([a, [], b, [], a])))
+    assert rows(audit) == [[0, 4]] and audit.keep().tolist() == [True] * 4 + [False]

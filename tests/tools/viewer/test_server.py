@@ -71,6 +71,8 @@ def test_classes_are_counted_and_a_shuffled_class_has_each_of_its_rows_once(digi
         ([[1, 1, 2], [], [2]], {"1": 1, "2": 2}),
         (np.eye(3)[[0, 2, 2]], {"0": 1, "2": 2}),
         ([1.0, np.nan, 1.0], {"1": 2}),
+        ([[-100, 5], [7], [8]], {}),
+        (["a", "b", "an answer " * 30], {}),
         ([0.5, 0.25, 1.0], {}),
         ([b"\xff", b"a", b"a"], {"\\xff": 1, "a": 2}),
     ],

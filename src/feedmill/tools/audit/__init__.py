@@ -90,11 +90,12 @@ def examine(splits: Mapping[str | None, OpenSplit], column: str | Sequence[str] 
         for survey, start, part in zip(surveys, starts, parts, strict=False):
             yield from survey.reread(part, start, look)
 
-    sound = np.flatnonzero(is_sound)
     if are_images:
+        sound = np.flatnonzero(facts["size"][:, 0])  # The others are damaged, or have no image.
         equal = comparing.equal_images(facts, sound, reread)
         alike, is_blank = comparing.alike_images(facts, equal, reread), facts["is_blank"]
     else:
+        sound = np.flatnonzero(is_sound)
         equal = alike = np.arange(len(facts))
         equal[sound] = sound[groups.by_digest(facts["digest"][sound])]
         is_blank = np.zeros(len(facts), bool)

@@ -13,7 +13,7 @@ from feedmill.kernels.codes import Array, Ints, offsets_of
 from feedmill.tools.audit import groups
 
 GROUP_KINDS = ("duplicates", "near_duplicates", "leaks", "label_conflicts")
-_ROW_KEY = re.compile(r"(.*[_ /])?(id|idx|index|key|uuid)_*|Id|ID|.*[a-z]I[dD]")
+_ROW_KEY = re.compile(r"(.*[_ /])?(id|idx|index|uuid)|_*key_*|Id|ID|.*[a-z]I[dD]")
 _GREAT_IMBALANCE = 10  # The largest class has so many times the rows of the smallest.
 
 

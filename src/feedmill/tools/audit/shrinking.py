@@ -33,17 +33,23 @@ class Stack(NamedTuple):
 
 
 def stacks_of(column: Column, least_side: int | None = None, grey: bool = False) -> Iterator[Stack]:
-    """A column's images. With `least_side`, a JPEG may come that small, and perhaps `grey`."""
+    """A column's images. With `least_side`, a JPEG may come that small, and perhaps `grey`.
+
+    An array that is empty, or has no image's shape, is in no Stack.
+    """
     if isinstance(column, np.ndarray) and column.dtype != object:
-        yield _whole(list(range(len(column))), np.stack([_image(value, 0) for value in column]))
+        if arrays := [image for image in map(as_image, column) if image is not None]:
+            yield _whole(list(range(len(column))), np.stack(arrays))
         return
     alike: defaultdict[images.Header, list[int]] = defaultdict(list)
     for row, value in enumerate(column):
-        header = images.header_of(value) if isinstance(value, bytes) else None
-        if header is None:
-            yield _whole([row], _image(value, row)[None])
-        else:
+        if not isinstance(value, bytes):
+            if (image := as_image(value)) is not None:
+                yield _whole([row], image[None])
+        elif header := images.header_of(value):
             alike[header].append(row)
+        else:
+            raise damage("it is empty, or in no format that is known", row)
     for header, rows in alike.items():
         if least_side and (small := drafts([column[r] for r in rows], header, least_side, grey)):
             yield Stack(rows, small[0], (header.height, header.width), small[1])
@@ -55,13 +61,6 @@ def stacks_of(column: Column, least_side: int | None = None, grey: bool = False)
 
 def _whole(rows: list[int], pixels: Array) -> Stack:
     return Stack(rows, pixels, (pixels.shape[1], pixels.shape[2]))
-
-
-def _image(value: object, row: int) -> Array:
-    image = as_image(value)
-    if image is None:
-        raise damage("it is empty, or no PNG or JPEG", row)
-    return image
 
 
 def _decoded(blobs: Column, rows: list[int], header: images.Header) -> Stack:

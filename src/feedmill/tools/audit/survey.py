@@ -25,7 +25,7 @@ from feedmill.pipeline.workers import ordered_map
 from feedmill.storage.files import UnskippableError
 from feedmill.storage.progress import progress
 from feedmill.tools.audit import comparing, digests
-from feedmill.tools.classes import MOST_CLASSES, memberships
+from feedmill.tools.classes import MOST_CLASSES, are_classes, memberships
 from feedmill.tools.thumbnails import picture_columns, undecoded
 from feedmill.tools.tolerant import around_damage
 
@@ -116,6 +116,8 @@ class Survey:
             except FormatError as fault:
                 self.stopped_by = str(fault)
                 self.damage |= dict.fromkeys(range(done, len(facts)), f"not reached: {fault}")
+        if self.label and not are_classes(self.class_counts or (), self._schema[self.label], done):
+            self.class_counts = None
 
     def _count(self, counts: Counter[str] | None) -> None:
         if counts is None or self.class_counts is None or len(self.class_counts) > MOST_CLASSES:

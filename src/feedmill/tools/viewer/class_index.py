@@ -11,7 +11,7 @@ from feedmill.core.source import Chunk, slice_chunk
 from feedmill.kernels.codes import Ints
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage.progress import progress
-from feedmill.tools.classes import MOST_CLASSES, class_names, memberships
+from feedmill.tools.classes import MOST_CLASSES, are_classes, class_names, memberships
 from feedmill.tools.tolerant import around_damage
 
 _BATCH_ROWS = 4096
@@ -44,6 +44,8 @@ def rows_by_class(dataset: Dataset, column: str) -> dict[str, Ints]:
                     own = np.array([codes[name] for name in found.names], np.int64)
                     pairs.append(np.stack([own[found.codes], start + found.rows]))
             advance(rows)
+    if not are_classes(codes, field, len(dataset)):
+        return {}
     classes, members = np.concatenate(pairs, axis=1)
     ends = np.bincount(classes, minlength=len(codes)).cumsum()
     lists = np.split(members[np.argsort(classes, kind="stable")], ends[:-1])

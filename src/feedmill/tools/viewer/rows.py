@@ -166,7 +166,7 @@ def _pixels(value: Any, side: int | None) -> tuple[Array | None, tuple[int, int]
             return small[0][0], (header.height, header.width)
     pixels = as_image(value)
     if pixels is None and isinstance(value, bytes):
-        raise damage("it is empty, or no PNG or JPEG")
+        raise damage("it is empty, or in no format that is known")
     return pixels, (0, 0) if pixels is None else (pixels.shape[0], pixels.shape[1])
 
 
