@@ -22,7 +22,7 @@ _SIZES = [(500, 375), (500, 375), (375, 500), (500, 333)]
 _SIZES += [(333, 500), (640, 480), (400, 300), (500, 500)]
 
 
-def _originals():
+def _real_files():
     """The photographs among the tests' real files."""
     return sorted(
         Path(os.environ.get("FEEDMILL_TEST_DATA", "../shared/data"), "photos").glob("*.jpg")
@@ -37,10 +37,14 @@ def _stand_ins():
         yield Image.fromarray((np.asarray(smooth) + grain).clip(0, 255).astype(np.uint8))
 
 
+def originals():
+    return [Image.open(path).convert("RGB") for path in _real_files()] or list(_stand_ins())
+
+
 def rows():
     """Each photo's JPEG and label. The files have ImageNet's sizes, and about 100 kB as there."""
     blobs = []
-    for original in [Image.open(path).convert("RGB") for path in _originals()] or _stand_ins():
+    for original in originals():
         for degrees in range(3):
             turned = original.rotate(degrees)
             for size in _SIZES:
@@ -67,7 +71,7 @@ def make(write, inputs, name):
     print(f"Writing {inputs / name}", flush=True)
     inputs.mkdir(parents=True, exist_ok=True)
     write(inputs / f"{name}.partial")
-    if not _originals():
+    if not _real_files():
         note = "smooth noise in place of photographs; see FEEDMILL_TEST_DATA"
         (inputs / f"{name}.stand-in").write_text(note)
     (inputs / f"{name}.partial").rename(inputs / name)

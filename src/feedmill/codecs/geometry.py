@@ -91,13 +91,27 @@ def whole(sizes: Sizes) -> Geometry:
 
 
 def _in_part(first: Axis, second: Axis) -> Axis:
-    start = first.start + unflipped(second.start, second.length, first.length, first.flips_part)
-    return Axis(start, second.length, first.flips_part ^ second.flips_part, *second[3:])
+    start = unflipped(second.start, second.length, first.length, first.flips_part)
+    flips = either(first.flips_part, second.flips_part)
+    return Axis(plus(first.start, start), second.length, flips, *second[3:])
 
 
 def _in_result(first: Axis, second: Axis) -> Axis:
-    offset = first.offset + unflipped(second.start, second.length, first.extent, first.flips_result)
-    return Axis(*first[:6], offset, second.length, first.flips_result ^ second.flips_part)
+    start = unflipped(second.start, second.length, first.extent, first.flips_result)
+    flips = either(first.flips_result, second.flips_part)
+    return Axis(*first[:6], plus(first.offset, start), second.length, flips)
+
+
+# Most numbers are a plain 0 or False. On small images, sparing NumPy those shows in the speed.
+
+
+def plus(a: PerImage, b: PerImage) -> PerImage:
+    return b if type(a) is int and not a else a if type(b) is int and not b else a + b
+
+
+def either(a: PerImage, b: PerImage) -> PerImage:
+    """Whether just one of two flips is made."""
+    return b if a is False else a if b is False else a ^ b
 
 
 def unflipped(start: PerImage, length: PerImage, side: PerImage, flips: PerImage) -> PerImage:

@@ -8,7 +8,7 @@ import numpy as np
 
 from feedmill import kernels
 from feedmill.casting import objects
-from feedmill.codecs.geometry import Geometry, Sizes, unflipped
+from feedmill.codecs.geometry import Geometry, Sizes, either, plus, unflipped
 from feedmill.kernels.codes import FILTERS, NEAREST, Array, Ints
 from feedmill.kernels.twins.resample import resample_image
 
@@ -92,9 +92,9 @@ def _windows(images: Array, geometry: Geometry) -> Array:
     if out.size:
         left = unflipped(columns.offset, columns.extent, columns.length, columns.flips_part)
         windows = np.empty((len(images), 3), np.int64)
-        windows[:, 0] = rows.start + rows.offset
-        windows[:, 1] = columns.start + left
-        windows[:, 2] = columns.flips_part ^ columns.flips_result
+        windows[:, 0] = plus(rows.start, rows.offset)
+        windows[:, 1] = plus(columns.start, left)
+        windows[:, 2] = either(columns.flips_part, columns.flips_result)
         pixel_size = images.itemsize * math.prod(images.shape[3:])
         source, size = np.ascontiguousarray(images), images.shape[1:3]
         kernels.run.crop_pixels(source, size, pixel_size, windows, out, geometry.sizes)

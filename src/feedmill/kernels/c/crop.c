@@ -3,6 +3,8 @@
 
 enum { VECTOR = 16 };
 
+typedef struct { const uint8_t *from; uint8_t *to; size_t from_stride, to_stride, bytes, count; } lines;
+
 /* Byte i of a mirrored line comes from this many bytes before the end of the original. */
 static inline size_t distance(size_t i, size_t pixel_size) {
     return (i / pixel_size + 1) * pixel_size - i % pixel_size;
@@ -11,38 +13,43 @@ static inline size_t distance(size_t i, size_t pixel_size) {
 #ifdef FM_X86
 #include <immintrin.h>
 
-/* Mirrors as many whole pixels at a time as fit in a vector, and returns the bytes done. */
-__attribute__((target("avx2"))) static size_t mirror_vectors(const uint8_t *from, size_t bytes,
-                                                             size_t step, const uint8_t *picks,
-                                                             uint8_t *to) {
+/* Mirrors as many whole pixels at a time as fit in a vector, in lines of at least one vector. */
+__attribute__((target("avx2"))) static void mirror_vectors(lines l, size_t size, const uint8_t *picks) {
+    size_t step = VECTOR / size * size, spare = VECTOR - step;
     __m128i order = _mm_loadu_si128((const void *)picks);
-    size_t at = 0;
-    for (; at + VECTOR <= bytes; at += step) {
-        __m128i vector = _mm_loadu_si128((const void *)(from + bytes - at - VECTOR));
-        _mm_storeu_si128((void *)(to + at), _mm_shuffle_epi8(vector, order));
+    /* The last pixels come from the start of a vector, and go out as two halves that may overlap. */
+    __m128i halves = _mm_set_epi64x((int64_t)fm_load64(picks + step - 8), (int64_t)fm_load64(picks));
+    __m128i last_order = _mm_sub_epi8(halves, _mm_set1_epi8((char)spare));
+    for (; l.count--; l.from += l.from_stride, l.to += l.to_stride) {
+        for (size_t at = 0; at + VECTOR <= l.bytes; at += step) {
+            __m128i vector = _mm_loadu_si128((const void *)(l.from + l.bytes - at - VECTOR));
+            _mm_storeu_si128((void *)(l.to + at), _mm_shuffle_epi8(vector, order));
+        }
+        __m128i last = _mm_shuffle_epi8(_mm_loadu_si128((const void *)l.from), last_order);
+        _mm_storel_epi64((void *)(l.to + l.bytes - step), last);
+        _mm_storel_epi64((void *)(l.to + l.bytes - 8), _mm_unpackhi_epi64(last, last));
     }
-    return at;
 }
 #endif
 
-static inline void mirror(const uint8_t *restrict from, size_t bytes, size_t size,
-                          const uint8_t *picks, uint8_t *restrict to) {
-    size_t at = 0;
+static inline void mirror_pixels(lines l, size_t size) {
+    for (; l.count--; l.from += l.from_stride, l.to += l.to_stride)
+        for (size_t at = 0; at < l.bytes; at += size) memcpy(l.to + at, l.from + l.bytes - at - size, size);
+}
+
+static void mirror(lines l, size_t size, const uint8_t *picks) {
     (void)picks;
 #ifdef FM_X86
-    if (fm_cpu.avx2 && size <= VECTOR)
-        at = mirror_vectors(from, bytes, VECTOR / size * size, picks, to);
+    if (fm_cpu.avx2 && size <= VECTOR && l.bytes >= VECTOR) {
+        mirror_vectors(l, size, picks);
+        return;
+    }
 #endif
-    for (; at < bytes; at += size) memcpy(to + at, from + bytes - at - size, size);
-}
-
-static void mirror_line(const uint8_t *from, size_t bytes, size_t size, const uint8_t *picks,
-                        uint8_t *to) {
     /* Constant sizes turn each memcpy into a move or two. */
-    if (size == 1) mirror(from, bytes, 1, picks, to);
-    else if (size == 3) mirror(from, bytes, 3, picks, to);
-    else if (size == 4) mirror(from, bytes, 4, picks, to);
-    else mirror(from, bytes, size, picks, to);
+    if (size == 1) mirror_pixels(l, 1);
+    else if (size == 3) mirror_pixels(l, 3);
+    else if (size == 4) mirror_pixels(l, 4);
+    else mirror_pixels(l, size);
 }
 
 /* Lines are short, so calling memcpy for each would cost as much as the copying. */
@@ -87,12 +94,10 @@ fm_status fm_crop_pixels(fm_images images, size_t pixel_size, fm_ints windows, f
         const uint8_t *from = images.bytes.data + (i * images.height + top + y0) * line;
         from += (left + x0) * pixel_size;
         to += y0 * out_line + (mirrored ? out.width - x1 : x0) * pixel_size;
-        size_t bytes = (x1 - x0) * pixel_size, lines = y1 - y0;
-        if (!mirrored && bytes == line && bytes == out_line) bytes *= lines, lines = 1;
-        for (size_t y = 0; y < lines; y++) {
-            if (mirrored) mirror_line(from + y * line, bytes, pixel_size, picks, to + y * out_line);
-            else copy_line(from + y * line, bytes, to + y * out_line);
-        }
+        size_t bytes = (x1 - x0) * pixel_size, height = y1 - y0;
+        if (mirrored) mirror((lines){from, to, line, out_line, bytes, height}, pixel_size, picks);
+        else if (bytes == line && bytes == out_line) memcpy(to, from, bytes * height);
+        else for (size_t y = 0; y < height; y++) copy_line(from + y * line, bytes, to + y * out_line);
     }
     return FM_OK;
 }

@@ -88,7 +88,7 @@ class _Run(Geometric):
     def streams(self) -> int:  # type: ignore[override]
         return sum(step.streams for step in self.steps)
 
-    @property
+    @functools.cached_property
     def evens_sizes(self) -> bool:
         return any(step.evens_sizes for step in self.steps)
 

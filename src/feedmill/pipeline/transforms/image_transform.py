@@ -17,7 +17,7 @@ from feedmill.core.ragged import Ragged, ragged
 from feedmill.core.values import checked_count
 from feedmill.errors import RowError
 from feedmill.kernels.codes import Array
-from feedmill.kernels.hashing import GOLDEN
+from feedmill.kernels.hashing import GOLDEN, MASK
 from feedmill.pipeline.transforms.base import BuiltIn
 
 Size: TypeAlias = tuple[int, int]
@@ -45,7 +45,7 @@ def uniforms(seeds: Array, count: int) -> Array:
 
 def uniform(seeds: Array, number: int) -> Array:
     """Row `number` of `uniforms`. NumPy keeps the GIL for so few values, which is quicker."""
-    words: Array = seeds + _strides(number + 1)[number]
+    words: Array = seeds + np.uint64((number + 1) * GOLDEN & MASK)
     kernels.run.mix_words(words)
     return (words >> np.uint64(11)) * 2.0**-53
 

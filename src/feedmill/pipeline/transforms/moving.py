@@ -77,9 +77,10 @@ class Moving(ImageTransform):
         return wanted.union([self.column, *needed])
 
     def _changed(self, batch: Batch, seeds: Array | None) -> Batch:
-        return self._with_targets_moved(batch, seeds) | {
-            self.column: super()._changed(batch, seeds)[self.column]
-        }
+        if self.targets is None:
+            return super()._changed(batch, seeds)
+        image = super()._changed(batch, seeds)[self.column]
+        return self._with_targets_moved(batch, seeds) | {self.column: image}
 
     def _with_targets_moved(self, batch: Batch, seeds: Array | None) -> Batch:
         """`batch` has the image as it was before this transform, decoded or not."""
