@@ -123,17 +123,14 @@ def _fused(steps: list[tuple[Transform, int]]) -> list[tuple[Transform, int]]:
 
 
 def _candidates(steps: list[tuple[Transform, int]]) -> Generator[tuple[int, Transform, int]]:
-    """Each step that could come last, with its place and stream: the last, and decodings.
-
-    Those do not pass a step that is not row-wise, after which threads could not share them.
-    """
+    """Each step that could come last, with its place and stream: the last, and decodings."""
     for place, (step, stream) in enumerate(steps):
         if place == len(steps) - 1:
             yield place, step, stream
         elif isinstance(step, Decode):
             name: str | None = step.column
             for later, _ in steps[place + 1 :]:
-                name = later.passes_on(name) if name and later.is_row_wise else None
+                name = later.passes_on(name) if name else None
             if name:
                 yield place, dataclasses.replace(step, column=name), stream
 

@@ -68,6 +68,16 @@ def _each_image(column: Any) -> tuple[Array, Array]:
     return column.reshape(len(rows), *column.shape[outer:]), rows
 
 
+def with_box_fields(fields: Schema, targets: Targets) -> Schema:
+    """The schema once boxes may have been dropped, so that their number varies."""
+    lists = {
+        name: Field(field.dtype, (None, *field.shape[1:]), classes=field.classes)
+        for name, field in fields.items()
+        if name in targets.per_box
+    }
+    return fields | lists | ({targets.boxes: Field(np.float32, (None, 4))} if targets.boxes else {})
+
+
 @dataclasses.dataclass(frozen=True)
 class WithTargets(Transform):
     """Declares targets, checks them, and turns the boxes into corners in pixels."""
@@ -124,12 +134,7 @@ class WithTargets(Transform):
                 )
         if targets.boxes not in self.box_columns and targets.boxes in fields:
             raise SchemaError(f"four columns become {BOXES!r}, so rename the column of that name.")
-        lists = {
-            name: Field(field.dtype, (None, *field.shape[1:]), classes=field.classes)
-            for name, field in fields.items()
-            if name in targets.per_box
-        }
-        return self._with_boxes(fields | lists, Field(np.float32, (None, 4)))
+        return with_box_fields(self._with_boxes(fields, fields[self.box_columns[0]]), targets)
 
     def _with_boxes(self, columns: dict[str, Any], boxes: Any) -> dict[str, Any]:
         """The boxes take the place of the columns that they came from."""

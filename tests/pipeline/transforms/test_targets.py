@@ -219,3 +219,10 @@ def test_a_map_that_loses_a_target_is_told():
 def test_bad_arguments_are_refused_at_once(options):
     with pytest.raises((TypeError, ValueError, fm.SchemaError)):
         fm.from_arrays(scenes(3)).with_targets(**options)
+
+
+def test_padded_boxes_become_lists_again():
+    ds = declared(scenes(6))
+    padded = ds.map(T.pad("boxes", 3)).map(T.pad("id", 3)).map(T.resize(20))
+    assert padded.schema == ds.map(T.resize(20)).schema
+    assert plain(padded[:]) == plain(ds.map(T.resize(20))[:])

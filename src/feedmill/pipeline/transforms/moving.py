@@ -15,7 +15,7 @@ from feedmill.core.field import Schema, require_columns
 from feedmill.core.ragged import ragged
 from feedmill.core.source import Source
 from feedmill.core.steps import Targets, Transform
-from feedmill.core.targets import image_sizes, targets_of
+from feedmill.core.targets import image_sizes, targets_of, with_box_fields
 from feedmill.errors import SchemaError
 from feedmill.kernels.codes import Array
 from feedmill.pipeline.transforms.image_transform import ImageTransform
@@ -61,6 +61,7 @@ class Moving(ImageTransform):
         fields = super().output_schema(schema)
         if self.targets:
             require_columns(self.targets.columns, fields, _REMEDY)
+            fields = with_box_fields(fields, self.targets)
             for name in self.targets.masks:
                 moved = self.for_mask(name).output_field(fields[name])
                 fields[name] = dataclasses.replace(moved, classes=fields[name].classes)
