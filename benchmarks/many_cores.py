@@ -221,7 +221,7 @@ def main():
     parser.add_argument("--device", default="cuda", help="to train on (default cuda)")
     parser.add_argument("--batch-size", type=int, default=BATCH, help="in training")
     parser.add_argument("--steps", type=int, default=80, help="of training, timed (default 80)")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     print(f"{usable_cores()} cores, {fm.kernels.active()} kernels")
     parts[options.part](options)
 
