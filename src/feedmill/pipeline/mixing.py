@@ -156,7 +156,8 @@ class BlockMixture(_Mixture):
 
     def __init__(self, parts: Parts, seed: int, steps: int | None, reads: bool) -> None:
         super().__init__(parts, seed, steps)
-        self._reads = reads
+        # A class's rows lie apart, so where they can be sought the workers read them by number.
+        self._reads = reads and (parts.members is None or self.plan.source.prefers_scan)
         self._sources = [parts.source(part) for part in range(len(self._sizes))]
         self._scale = min(1, _FULL_SIZE_PARTS / len(self._sizes))
         self._cut([not source.prefers_scan for source in self._sources])
@@ -171,7 +172,7 @@ class BlockMixture(_Mixture):
         side_by_side = max(1, int(SIDE_BY_SIDE * self._scale))
         self._are_cut = are_cut
         self._blocks = [
-            Blocks(source, self.plan.columns, is_cut, self._reads, side_by_side)
+            Blocks(source, self.plan.columns, is_cut, self._reads, None if is_cut else side_by_side)
             for source, is_cut in zip(self._sources, are_cut, strict=True)
         ]
 
@@ -225,7 +226,7 @@ class BlockMixture(_Mixture):
                 order = np.argsort(np.argsort(parts, kind="stable"))
                 positions = np.arange(at, stop) * batching.world_size + batching.rank
                 cycles = (turns * batching.world_size + batching.rank) // self._sizes[parts]
-                read = _interleaved(chunks, order).read
+                read = _interleaved(chunks, order).read if self._reads else None
                 yield Task(np.concatenate(rows)[order], (), read, None, Repeats(positions, cycles))
                 at = stop
 

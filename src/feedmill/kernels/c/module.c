@@ -309,14 +309,17 @@ BINDING(read_files) {
     return answer;
 }
 
-/* It reads a few bytes of each file, so the GIL is kept. */
 BINDING(read_jpeg_headers) {
     Py_buffer v[1];
     PyObject *tuple, *answer = NULL;
     if (!PyArg_ParseTuple(args, "O!w*", &PyTuple_Type, &tuple, &v[0])) return NULL;
     borrowed files = {0};
-    if (borrow(tuple, PyBUF_SIMPLE, &files))
-        answer = nothing(fm_read_jpeg_headers(files.list, as_ints(v[0])));
+    if (borrow(tuple, PyBUF_SIMPLE, &files)) {
+        fm_status status;
+        WITHOUT_GIL_IF(files.list.count > 16,
+                       status = fm_read_jpeg_headers(files.list, as_ints(v[0])));
+        answer = nothing(status);
+    }
     give_back(files);
     RELEASE(v);
     return answer;
