@@ -26,6 +26,7 @@ from feedmill.tools.tolerant import OpenSplit, around_damage
 
 _THUMBNAIL_SIDE = 256
 _MARKED_SIDE = 640  # A small image grows to about this before it is drawn on.
+_LOSSLESS_SIDE = 2048  # Beyond this a PNG would take seconds, so an open row gets a JPEG too.
 _TABLE_COLUMNS = 50
 _CELL_LETTERS, _FULL_LETTERS, _FULL_VALUES = 160, 200_000, 4096
 _ROWS_AT_ONCE = 8  # Few, since each may have a mask of many megapixels.
@@ -45,6 +46,7 @@ class Rows:
         self.image = next(iter(self._pictures), None)
         self.label = label_column({n: f for n, f in self._schema.items() if len(f.shape) < 2})
         self._annotations = Annotations(dataset, self.image or "", box_format)
+        self._masks = Annotations(dataset, "").masks
         if self.image is None:
             self._card_columns = list(self._schema)[:_TABLE_COLUMNS]
         else:
@@ -135,7 +137,7 @@ class Rows:
         if pixels is None:
             return {"text": self._text(name, values, _CELL_LETTERS)}
         shown, marks = min(side or max(size), max(size)), None
-        if name in self._annotations.masks:  # Class numbers would be all but black.
+        if name in self._masks:  # Class numbers would be all but black.
             marks = Marks([self._annotations.mask(name, pixels)], np.empty((0, 4)), [], [])
             pixels = np.zeros_like(pixels[..., :1], np.uint8)
         elif marked and name == self.image and self._annotations.columns:
@@ -145,7 +147,8 @@ class Rows:
         if marks is not None:
             # Names must stay legible when the page shrinks the picture.
             draw_marks(image, marks, _fonts(15 if side else max(13, max(image.size) // 120 * 2)))
-        is_photo = side is not None and max(size) > side and pixels.shape[2] % 2
+        is_large = max(size) > (side or _LOSSLESS_SIDE)
+        is_photo = is_large and pixels.shape[2] % 2 and name not in self._masks
         return {
             "picture": _data_url(image, "jpeg" if is_photo else "png"),
             "size": size,
@@ -173,7 +176,7 @@ def _pixels(value: Any, side: int | None) -> tuple[Array | None, tuple[int, int]
 def _data_url(image: Image.Image, encoding: str) -> str:
     out = io.BytesIO()
     if encoding == "jpeg":
-        image.convert("RGB").save(out, encoding, quality=88)
+        image.convert("RGB").save(out, encoding, quality=90)
     else:
         image.save(out, encoding, compress_level=1)
     return f"data:image/{encoding};base64,{base64.b64encode(out.getvalue()).decode()}"
