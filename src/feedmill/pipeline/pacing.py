@@ -35,7 +35,9 @@ class Pace:
         self._affordable_length = 1
         self._batches_drawn = 0
         self._task_bytes = 0
-        self._worthwhile_pieces = row_size(plan.source) * batch_size // _LEAST_PIECE_BYTES
+        # Asking a source for its rows' size may cost a read, and with no steps it is seldom needed.
+        batch_bytes = row_size(plan.source) * batch_size if plan.row_wise_steps else 0
+        self._worthwhile_pieces = batch_bytes // _LEAST_PIECE_BYTES
 
     @property
     def workers(self) -> int:
@@ -43,7 +45,7 @@ class Pace:
 
     def task_length(self) -> int:
         """It grows in each pass: the first batch comes soon, and a short epoch is still shared."""
-        return min(self._affordable_length, 1 + self._batches_drawn // max(1, self.workers))
+        return min(self._affordable_length, 1 + 2 * self._batches_drawn // max(1, self.workers))
 
     def limits(self) -> Limits:
         workers = self.workers
