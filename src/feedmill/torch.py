@@ -184,17 +184,21 @@ class _Cuda:
         self.device = torch.device("cuda", index)
         self._stream = torch.cuda.Stream(self.device)
 
+    def _on_copy_stream(self) -> Any:
+        torch.cuda.set_device(self.device)  # A new thread would make a context on device 0.
+        return torch.cuda.stream(self._stream)
+
     def pinned(self, size: int) -> Any:
-        with torch.cuda.stream(self._stream):  # Or pinning would make a context on device 0.
+        with self._on_copy_stream():
             return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
 
     def start_copy(self, pinned: Any, like: Array) -> Any:
         source = pinned.view(torch.from_numpy(np.empty(0, like.dtype)).dtype).view(like.shape)
-        with torch.cuda.stream(self._stream):
+        with self._on_copy_stream():
             return source.to(self.device, non_blocking=True)
 
     def mark(self) -> Any:
-        with torch.cuda.stream(self._stream):
+        with self._on_copy_stream():
             return self._stream.record_event(torch.cuda.Event(blocking=True))
 
     def wait(self, event: Any) -> None:

@@ -176,6 +176,16 @@ def test_ranks_are_found_when_they_are_needed(Loader, process_group):
     assert list(map(repr, mixed)) == list(map(repr, batches))
 
 
+def test_worker_processes_seed_torchs_generator(torch, Loader, absent):
+    if multiprocessing.get_all_start_methods()[0] != "fork":
+        absent("spawned workers would each import torch")
+    ds = fm.from_arrays(x=range(8)).map_rows(lambda row: {"x": torch.rand(()).item()})
+    one, two = (Loader(ds, 2 * n, processes=True, workers=n) for n in (1, 2))
+    drawn = [torch.cat([b["x"] for b in (*loader, *loader)]).tolist() for loader in (one, two)]
+    assert drawn[0] == drawn[1]
+    assert len(set(drawn[0])) == 16
+
+
 def test_the_sampler_sets_the_epoch(Loader):
     loader = Loader(fm.from_arrays(x=range(8)), 2)
     loader.sampler.set_epoch(4)
@@ -235,6 +245,7 @@ def pretended_gpu(torch, monkeypatch):
     monkeypatch.setattr(_Cuda, "start_copy", copy)
     monkeypatch.setattr(_Cuda, "pinned", lambda self, size: torch.empty(size, dtype=torch.uint8))
     monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
     monkeypatch.setattr(torch.cuda, "Event", lambda blocking: None)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: Stream())
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: calls.append("record_stream"))
