@@ -1,10 +1,12 @@
 """Tutorial steps, each a function of `tf` and a folder, that yield what they would print."""
 
 import copy
+import os
 import pickle
 import random
 
 import numpy as np
+from PIL import Image
 
 
 def ints(tf, *values):
@@ -263,16 +265,138 @@ def writer_without_with(tf, folder):
 
 
 def version_one(tf, folder):
-    tf, path = getattr(getattr(tf, "compat", None), "v1", tf), str(folder / "old.tfrecord")
-    with tf.python_io.TFRecordWriter(path) as writer:
+    v1, path = tf.compat.v1, str(folder / "old.tfrecord")
+    with v1.python_io.TFRecordWriter(path) as writer:
         writer.write(record(tf, raw=strings(tf, b"\1\2"), tags=floats(tf, 0.5)))
-    specs = {"raw": tf.FixedLenFeature([], tf.string), "tags": tf.VarLenFeature(tf.float32)}
-    for payload in tf.python_io.tf_record_iterator(path=path):
-        parsed = tf.parse_single_example(payload, features=specs)
-        yield parsed, tf.decode_raw(parsed["raw"], tf.uint8)
+    specs = {"raw": v1.FixedLenFeature([], tf.string), "tags": v1.VarLenFeature(tf.float32)}
+    for payload in v1.python_io.tf_record_iterator(path=path):
+        parsed = v1.parse_single_example(payload, features=specs)
+        yield parsed, v1.decode_raw(parsed["raw"], tf.uint8)
+
+
+def operations(tf, folder):
+    for value in (0, 0.1, [[1, 2], [3, 4]], [1, 2.5], "é", [b"a", b""], True, np.arange(3), []):
+        yield tf.constant(value), tf.expand_dims(value, 0), tf.reshape(value, [-1])
+    yield tf.constant(0.1, tf.float64), tf.constant([1, 2], tf.uint8), tf.constant(7, shape=(2, 2))
+    yield tf.constant([1, 2, 3, 4], tf.float32, [2, 2]), tf.constant([], tf.string)
+    yield fails(tf.constant, 1.5, tf.int32), fails(tf.constant, "a", tf.int32)
+    yield isinstance(tf.constant([1]) + 1, type(tf.constant(0)))
+    for value in ([1.7, -1.7, 0], [1, 300, -1], [True, False]):
+        yield [tf.cast(value, dtype) for dtype in (tf.int64, tf.float32, tf.bool, tf.float16)]
+    yield tf.cast([300, -1], tf.uint8), fails(tf.cast, "1", tf.int32)
+    pixels, side = tf.constant(np.arange(12, dtype=np.uint8)), tf.constant(3, tf.int64)
+    yield tf.reshape(pixels, tf.stack([side, 2, -1])), tf.reshape(pixels, (side, 4))
+    yield fails(tf.reshape, pixels, [5]), tf.expand_dims(pixels, -1), pixels / 255
+    scaled = kept = tf.cast(pixels, tf.float32)
+    scaled /= 255.0
+    scaled -= 0.5
+    yield scaled, kept, fails(kept.set_shape, [None]), fails(kept.set_shape, [3, 4])
+    yield tf.stack([[1, 2], [3, 4]], axis=1), tf.stack([kept, kept], -1), tf.stack(["a", "b"])
+    yield tf.stack([1, 2.5]), fails(tf.stack, [kept, pixels]), fails(tf.stack, [[1], [1, 2]])
+    yield tf.one_hot(2, 4), tf.one_hot([[0, -1], [5, 2]], 3), tf.one_hot(pixels[:2], 3, axis=0)
+    yield tf.one_hot([1], 2, 5, -5), tf.one_hot([1], 2, dtype=tf.uint8), fails(tf.one_hot, [0.0], 2)
+    yield tf.one_hot([1], 3, on_value=0.9, off_value=0.05), tf.one_hot([0], 2, "y", "n")
+    yield tf.py_function(lambda a, b: a.numpy() + len(b.numpy()), [side, "abc"], tf.int64)
+    yield tf.py_function(lambda: (b"a\0", [0.5]), [], (tf.string, tf.float32))
+    yield tf.py_function(lambda x: x * 2, [kept], [tf.float32])
+
+
+def more_datasets(tf, folder):
+    data = tf.data.Dataset
+    table = {"x": np.arange(10.0).reshape(5, 2), "y": [1, 2, 3, 4, 5], "s": list("abcde")}
+    rows = data.from_tensor_slices(table)
+    yield list(rows), list(data.from_tensor_slices(([1, 2], {"a": [[0.5], [1]]})))
+    yield fails(data.from_tensor_slices, ([1], [1, 2])), fails(data.from_tensor_slices, 1)
+    yield list(rows.skip(3)), list(rows.skip(9)), list(rows.skip(-1)), list(rows.batch(2).unbatch())
+    tags = {"tags": tf.io.VarLenFeature(tf.int64)}
+    digits = tf.data.TFRecordDataset(write_digits(tf, folder / "d"))
+    yield list(digits.batch(4).map(lambda raws: tf.io.parse_example(raws, tags)).unbatch())
+    runs = data.from_tensor_slices(([3, 0, 5, 2, 4, 1], [10, 20, 30, 40, 50, 60]))
+    for width, block in ((1, 1), (2, 1), (3, 2), (2, 5), (9, 2)):
+        yield list(
+            runs.interleave(
+                lambda count, first: data.from_tensor_slices(
+                    first + tf.constant([0, 1, 2, 3, 4])
+                ).take(tf.cast(count, tf.int64)),
+                width,
+                block,
+                tf.data.experimental.AUTOTUNE,
+            ).as_numpy_iterator()
+        )
+    passes = []
+
+    def counted(limit, word):
+        passes.append(word)
+        yield from ((number, {"w": [word] * number}) for number in range(1, limit))
+
+    kinds = (tf.TensorSpec((), tf.float32), {"w": tf.TensorSpec([None], tf.string)})
+    for name in ("", str(folder / "cache")):
+        made = data.from_generator(counted, args=(3, "w"), output_signature=kinds)
+
+        def halved(number, words):
+            number /= 2
+            return number, words
+
+        cached = made.cache(name).map(halved)
+        yield list(cached), list(cached), list(cached.repeat(2)), list(passes)
+    yield list(data.from_generator(lambda: [(1, 2), (3, 4)], (tf.int64, tf.uint8), ([], [])))
+    yield fails(list, data.from_generator(lambda: [[1, 2]], tf.int64, [3]))
+    options = tf.data.Options()
+    options.experimental_deterministic = False
+    options.threading.private_threadpool_size = 1
+    yield list(rows.with_options(options).take(1))
+
+
+def files_and_patterns(tf, folder):
+    def relative(paths):
+        return [os.path.relpath(os.fsdecode(path), folder) for path in paths]
+
+    tf.io.gfile.makedirs(str(folder / "a/b"))
+    tf.io.gfile.makedirs(str(folder / "a/b"))
+    paths = [write_digits(tf, folder / f"a/b/{n}.tfrec", 3, 10 * n) for n in range(3)]
+    pattern = str(folder / "a/*/*.tfrec")
+    yield relative(sorted(tf.io.gfile.glob(pattern))), tf.io.gfile.glob(str(folder / "x*"))
+    yield relative(tf.io.gfile.glob([paths[2], paths[0]])), fails(tf.io.read_file, pattern)
+    yield len(tf.io.read_file(tf.constant(paths[0])).numpy())
+    listed = tf.data.Dataset.list_files(pattern, shuffle=False)
+    yield relative(listed.as_numpy_iterator()), fails(tf.data.Dataset.list_files, pattern + "x")
+    yield relative(sorted(tf.data.Dataset.list_files(pattern).as_numpy_iterator()))
+    spec = {"label": tf.io.FixedLenFeature([], tf.int64)}
+    for records in (tf.data.TFRecordDataset(listed), listed.interleave(tf.data.TFRecordDataset, 2)):
+        yield tf.io.parse_example(next(iter(records.batch(99))), spec)
+    copy = str(folder / "copy")
+    words = tf.data.Dataset.from_tensor_slices([b"a", b"", b"c\0"])
+    tf.data.experimental.TFRecordWriter(copy, "GZIP").write(words)
+    yield list(tf.data.TFRecordDataset(copy, "GZIP"))
+
+
+def jpegs(tf, folder):
+    y, x = np.mgrid[:37, :53]
+    colour = np.stack([x * 4, y * 6, (x * y) % 251], -1).astype(np.uint8)
+    for pixels in (colour, colour[..., :1]):
+        for options in ({}, {"quality": 40, "chroma_downsampling": False}, {"progressive": True}):
+            blob = tf.io.encode_jpeg(pixels, **options)
+            yield [tf.io.decode_jpeg(blob, channels) for channels in (0, 1, 3)]
+        yield (
+            tf.image.decode_jpeg(blob, dct_method="INTEGER_ACCURATE"),
+            tf.io.decode_jpeg(blob, ratio=4),
+        )
+        yield tf.io.encode_jpeg(pixels), fails(tf.io.decode_jpeg, blob.numpy()[:-200])
+    Image.fromarray(colour).save(folder / "a.png")
+    yield [tf.io.decode_jpeg(tf.io.read_file(str(folder / "a.png")), n) for n in (0, 3)]
+    yield fails(tf.io.decode_jpeg, b"nothing"), fails(tf.io.encode_jpeg, colour[..., 0])
+    yield (
+        tf.image.resize(colour, [10, 70], "nearest"),
+        fails(tf.image.resize, colour[..., 0], [4, 4]),
+    )
+    yield tf.image.resize(colour[None], (20, 20), tf.image.ResizeMethod.NEAREST_NEIGHBOR, True)
 
 
 SCRIPTS = [
+    operations,
+    more_datasets,
+    files_and_patterns,
+    jpegs,
     building_and_printing,
     mutation,
     mistakes,

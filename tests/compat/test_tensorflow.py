@@ -66,6 +66,54 @@ def test_real_records_survive_a_round_trip(oracle, real_data, name, kind):
         assert sorted(str(message).splitlines()) == sorted(str(expected).splitlines())
 
 
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("method", ["bilinear", "bicubic", "area", "lanczos3", "lanczos5"])
+def test_resize_gives_tensorflows_values(oracle, method, antialias):
+    random = np.random.default_rng(0)
+    for _ in range(12):
+        pixels = random.integers(0, 256, (2, *random.integers(1, 60, 2), 3), np.uint8)
+        size = random.integers(1, 60, 2).tolist()
+        ours, theirs = (
+            module.image.resize(pixels, size, method, antialias=antialias).numpy()
+            for module in (tf, oracle("tensorflow"))
+        )
+        assert ours.dtype == theirs.dtype
+        np.testing.assert_allclose(ours, theirs, atol=0.3 if method == "bicubic" else 0.02)
+
+
+def test_random_crops_and_flips_have_tensorflows_outcomes(oracle):
+    image = np.arange(12, dtype=np.uint8).reshape(3, 4, 1)
+
+    def outcomes(module):
+        module.random.set_seed(0)
+        steps = (
+            lambda: module.image.random_crop(image, [2, 2, 1]),
+            lambda: module.image.random_flip_left_right(image),
+            lambda: module.image.random_flip_up_down(np.stack([image, image])),
+        )
+        return [{repr(described(step())) for _ in range(100)} for step in steps]
+
+    assert outcomes(tf) == outcomes(oracle("tensorflow"))
+
+
+def test_seeds_repeat_a_run_and_keep_a_mask_with_its_image():
+    def augment(image, mask):
+        flipped = [tf.image.random_flip_left_right(part, seed=5) for part in (image, mask)]
+        return [tf.image.random_crop(part, [2, 2, part.shape[2]], seed=6) for part in flipped]
+
+    def run():
+        tf.random.set_seed(1)
+        masks = np.arange(20 * 16).reshape(20, 4, 4, 1)
+        pairs = tf.data.Dataset.from_tensor_slices((masks.repeat(3, 3), masks))
+        return next(pairs.shuffle(20).map(augment).batch(20).as_numpy_iterator())
+
+    images, masks = run()
+    assert np.array_equal(images[..., :1], masks)
+    assert len({tuple(mask.ravel() % 16) for mask in masks}) > 5
+    assert np.array_equal(run()[1], masks)
+    tf.random.set_seed(None)
+
+
 def test_lists_accept_what_tutorials_put_in_them():
     assert strings(tf, "é", tf.io.serialize_tensor(1)).bytes_list.value[0] == b"\xc3\xa9"
     assert ints(tf, True, np.False_, np.array(True)) == ints(tf, 1, 0, 1)
@@ -129,8 +177,8 @@ def test_a_cut_that_tensorflow_passes_over_is_an_error(tmp_path):
 
 
 def test_other_names_say_what_is_covered():
-    owners = (tf, tf.io, tf.train, tf.data, tf.sparse, tf.python_io, tf.data.TFRecordDataset([]))
-    for owner, name in itertools.product(owners, ("keras", "cast", "np", "Any")):
+    owners = (tf, tf.io, tf.train, tf.data, tf.image, tf.compat.v1, tf.data.TFRecordDataset([]))
+    for owner, name in itertools.product(owners, ("keras", "matmul", "np", "Any")):
         with pytest.raises(AttributeError, match=f"{name} is not provided.*TFRecord part"):
             getattr(owner, name)
 

@@ -11,7 +11,25 @@ from typing import Any as _Any
 import numpy as _np
 
 from feedmill.compat import namespace as _namespace
-from feedmill.compat.tensorflow import datasets, messages, parsing, records, scope, values
+from feedmill.compat.tensorflow import (
+    datasets,
+    files,
+    images,
+    messages,
+    parsing,
+    records,
+    scope,
+    seeds,
+    values,
+)
+from feedmill.compat.tensorflow.operations import TensorSpec as TensorSpec
+from feedmill.compat.tensorflow.operations import cast as cast
+from feedmill.compat.tensorflow.operations import constant as constant
+from feedmill.compat.tensorflow.operations import expand_dims as expand_dims
+from feedmill.compat.tensorflow.operations import one_hot as one_hot
+from feedmill.compat.tensorflow.operations import py_function as py_function
+from feedmill.compat.tensorflow.operations import reshape as reshape
+from feedmill.compat.tensorflow.operations import stack as stack
 from feedmill.compat.tensorflow.parsing import FixedLenFeature as FixedLenFeature
 from feedmill.compat.tensorflow.parsing import VarLenFeature as VarLenFeature
 from feedmill.compat.tensorflow.parsing import parse_single_example as parse_single_example
@@ -55,10 +73,51 @@ io = _module(
     values.decode_raw,
     values.serialize_tensor,
     values.parse_tensor,
+    files.read_file,
+    images.decode_jpeg,
+    images.encode_jpeg,
+    gfile=_module("io.gfile", files.glob, files.makedirs),
 )
-data = _module("data", datasets.TFRecordDataset, AUTOTUNE=datasets.AUTOTUNE)
+image = _module(
+    "image",
+    images.decode_jpeg,
+    images.encode_jpeg,
+    images.resize,
+    images.random_crop,
+    images.random_flip_left_right,
+    images.random_flip_up_down,
+    ResizeMethod=_module(
+        "image.ResizeMethod",
+        NEAREST_NEIGHBOR="nearest",
+        **{method.upper(): method for method in images.METHODS if method != "nearest"},
+    ),
+)
+data = _module(
+    "data",
+    datasets.Dataset,
+    datasets.TFRecordDataset,
+    datasets.Options,
+    AUTOTUNE=datasets.AUTOTUNE,
+    experimental=_module(
+        "data.experimental", AUTOTUNE=datasets.AUTOTUNE, TFRecordWriter=records.DatasetWriter
+    ),
+)
+random = _module("random", seeds.set_seed)
 sparse = _module("sparse", values.to_dense)
-python_io = _module("python_io", records.TFRecordWriter, records.tf_record_iterator)
+python_io = _module(
+    "python_io", records.TFRecordWriter, records.TFRecordOptions, records.tf_record_iterator
+)
+compat = _module(
+    "compat",
+    v1=_module(
+        "compat.v1",
+        FixedLenFeature,
+        VarLenFeature,
+        parse_single_example,
+        decode_raw,
+        python_io=python_io,
+    ),
+)
 
 
 def __getattr__(name: str) -> _Any:

@@ -115,7 +115,7 @@ class _FeatureParser:
         if self.dtype not in _DTYPES.values():
             raise TypeError(
                 f"feature {key!r} cannot be {values.type_name(self.dtype)}: an Example holds only "
-                "tf.int64, tf.float32 and tf.string. Parse it as one of those, then use .astype()"
+                "tf.int64, tf.float32 and tf.string. Parse it as one of those, then use tf.cast"
             )
         shape = () if isinstance(spec, VarLenFeature) else spec.shape
         self.shape = (shape,) if isinstance(shape, int) else tuple(shape)

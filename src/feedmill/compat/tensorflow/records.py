@@ -5,8 +5,10 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
+
+import numpy as np
 
 from feedmill.compat.tensorflow.values import as_bytes
 from feedmill.errors import warn
@@ -20,6 +22,7 @@ _open_writers: "weakref.WeakSet[TFRecordWriter]" = weakref.WeakSet()
 
 
 def path_of(path: Any) -> str:
+    path = path.item() if isinstance(path, np.ndarray) else path
     return as_path(os.fsdecode(path) if isinstance(path, bytes) else path)
 
 
@@ -75,6 +78,18 @@ class TFRecordWriter:
 
     def close(self) -> None:
         self.__exit__(None, None, None)
+
+
+class DatasetWriter:
+    """`tf.data.experimental.TFRecordWriter`, which writes a whole dataset of strings."""
+
+    def __init__(self, filename: Any, compression_type: str | None = None) -> None:
+        self._path, self._options = filename, TFRecordOptions(compression_type)
+
+    def write(self, dataset: Iterable[Any]) -> None:
+        with TFRecordWriter(self._path, self._options) as writer:
+            for record in dataset:
+                writer.write(record)
 
 
 def _finish(writer: RecordWriter, path: str, process: int) -> None:

@@ -21,6 +21,22 @@ class Tensor(np.ndarray[Any, Any]):
         plain = np.asarray(self)
         return plain if plain.ndim else plain[()]
 
+    def set_shape(self, shape: Any) -> None:
+        """Check the shape, in which None is any length."""
+        if not fits_shape(self.shape, shape):
+            raise ValueError(f"the tensor has the shape {self.shape}, not {shape}")
+
+    def __truediv__(self, other: Any) -> Any:
+        is_small = self.dtype.kind in "iu" and self.dtype.itemsize <= 2
+        return np.true_divide(self.astype(np.float32) if is_small else self, other)
+
+    def _is_not_in_place(self, other: Any) -> Any:
+        return NotImplemented
+
+    # `x /= 255` makes a new tensor, so a cached element is not divided again in each epoch.
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = _is_not_in_place
+    __ifloordiv__ = __imod__ = __ipow__ = _is_not_in_place
+
     def __getitem__(self, index: Any) -> Any:
         item = np.asarray(self)[index]
         return String(item) if isinstance(item, bytes) else np.asarray(item).view(Tensor)
@@ -46,6 +62,10 @@ class String(np.bytes_):  # type: ignore[misc]
 
     def numpy(self) -> bytes:
         return bytes(self)
+
+    def set_shape(self, shape: Any) -> None:
+        if not fits_shape((), shape):
+            raise ValueError(f"the tensor is one string, not of the shape {shape}")
 
     def __repr__(self) -> str:
         return repr(bytes(self))
@@ -77,6 +97,15 @@ class SparseTensor:
         return tuple(self.dense_shape.tolist())
 
 
+def fits_shape(found: tuple[int, ...], shape: Any) -> bool:
+    if shape is None:
+        return True
+    sides = list(shape) if np.iterable(shape) else [shape]
+    return len(sides) == len(found) and all(
+        a in (None, b) for a, b in zip(sides, found, strict=True)
+    )
+
+
 def as_bytes(value: Any) -> bytes:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
@@ -94,7 +123,10 @@ def as_array(value: Any) -> Array:
     if isinstance(value, bytes | str):
         return objects([as_bytes(value)]).reshape(())
     if isinstance(value, list | tuple) and value and not isinstance(value[0], int | float):
-        return np.stack([as_array(item) for item in value])
+        items = [as_array(item) for item in value]
+        # Whole numbers among floats take their type, where NumPy would widen both.
+        floats = [item.dtype for item in items if item.dtype.kind == "f"]
+        return np.stack(items, dtype=max(floats, default=None), casting="same_kind")
     array = np.asarray(value)
     if array.dtype.kind in "OSU":
         return objects([as_bytes(item) for item in array.flat]).reshape(array.shape)
@@ -146,6 +178,12 @@ def sparse_row(row: Array) -> SparseTensor:
 def _sparse(indices: Array, values: Array, shape: Any) -> SparseTensor:
     places, size = np.asarray(indices, np.int64), np.asarray(shape, np.int64)
     return SparseTensor(places.view(Tensor), values.view(Tensor), size.view(Tensor))
+
+
+def sparse_item(tensor: SparseTensor, index: int) -> SparseTensor:
+    is_own = np.asarray(tensor.indices)[:, 0] == index
+    indices, own = np.asarray(tensor.indices)[is_own, 1:], np.asarray(tensor.values)[is_own]
+    return _sparse(indices, own, tensor.shape[1:])
 
 
 def stack_sparse(parts: list[SparseTensor], dtype: np.dtype[Any]) -> SparseTensor:
