@@ -261,7 +261,7 @@ def test_a_sidecar_that_does_not_fit(tmp_path, format):
     later = sample | {name: np.concatenate([column[:-2], column[:2]])}
     fm.write(later, tmp_path / "new", format=format, split="train", shards=shards_for(format))
     for file in files[-1:] if format in SHARDED else files:
-        shutil.copy(tmp_path / "new" / file.name, file)
+        shutil.copy(tmp_path / "new" / file.relative_to(tmp_path / "old"), file)
     report = fm.verify(tmp_path / "old", format=format)
     assert "sidecar" in str(report.problems[0])
     try:

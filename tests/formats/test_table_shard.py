@@ -105,11 +105,17 @@ def test_a_copy_is_used_again_and_a_damaged_one_is_replaced(opened, large):
     assert lists(opened()[0][PICKS]) == TABLE.take(PICKS).to_pydict()
 
 
-def test_on_a_full_disk_memory_serves_or_the_error_says_what_to_do(opened, large, monkeypatch):
+@pytest.mark.parametrize("is_foreseen", [False, True])
+def test_on_a_full_disk_memory_serves_or_the_error_says_what_to_do(
+    opened, large, monkeypatch, is_foreseen
+):
     def fail(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(column_store, "write_store", fail)
+    if is_foreseen:
+        monkeypatch.setattr(table_shard, "_SPARE_BYTES", 1 << 60)
+    else:
+        monkeypatch.setattr(column_store, "write_store", fail)
     assert lists(opened()[0][PICKS]) == TABLE.take(PICKS).to_pydict()
     ds, shard = opened()
     monkeypatch.setattr(shard.memory, "claim", lambda size: False)

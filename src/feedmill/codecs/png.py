@@ -44,6 +44,11 @@ def _parsed_head(head: bytes) -> Header | None:
     return Header("png", "uint16" if bits == 16 else "uint8", height, width, _CHANNELS[colour])
 
 
+def is_bare(blob: bytes) -> bool:
+    """Whether a file has just three chunks, which leaves no room for metadata."""
+    return len(blob) == int.from_bytes(blob[HEAD_SIZE : HEAD_SIZE + 4]) + HEAD_SIZE + 24
+
+
 def has_palette(blob: bytes) -> bool:
     return blob[_COLOUR_AT] == _PALETTE
 

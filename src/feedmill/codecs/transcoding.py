@@ -30,7 +30,8 @@ def portable_all(blobs: Sequence[bytes], rotates: bool) -> list[bytes]:
 def turned_rows(blobs: Sequence[bytes]) -> list[int]:
     """Which files ask to be turned, found with no Python for each of the usual ones."""
     frames = jpeg.frames_of(blobs)
-    others = np.flatnonzero(frames[:, jpeg.HEIGHT] == 0).tolist()
+    rows = np.flatnonzero(frames[:, jpeg.HEIGHT] == 0).tolist()
+    others = [row for row in rows if not png.is_bare(blobs[row])]
     joined = b"".join([blobs[row] for row in others])
     if not any(word in joined for word in (*_PNG_METADATA, b"EXIF")):
         others = []

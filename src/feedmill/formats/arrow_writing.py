@@ -16,6 +16,7 @@ from feedmill.errors import RowError
 from feedmill.formats.protocol import Writer, WriteRequest
 from feedmill.formats.write_input import WriteInput
 from feedmill.kernels.codes import Array
+from feedmill.storage.bombs import check_written
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -51,14 +52,24 @@ class TableWriter(Writer):
         schema = self._stored_schema(batch)
         for name in _image_names(schema) - self.data.encoded:
             batch = batch | {name: _encoded(name, batch[name], schema[name])}
-        return schema, record_batch(batch, _arrow_schema(schema))
+        return schema, record_batch(batch, hub_schema(schema))
 
     def write_file(self, pieces: Iterator[Any], out: BinaryIO) -> Schema | None:
         """Returns the columns as they were stored, if there were rows to tell."""
+        from feedmill.core.arrow.sizes import unpacked_batch_size
+
         first = list(itertools.islice(pieces, 1))
         schema = first[0][0] if first else self._stored_schema({})
-        batches = (batch for _, batch in itertools.chain(first, pieces))
-        self.write_batches(_arrow_schema(schema), batches, out)
+        size = 0
+
+        def batches() -> "Iterator[pa.RecordBatch]":
+            nonlocal size
+            for _, batch in itertools.chain(first, pieces):
+                size += unpacked_batch_size(batch)
+                yield batch
+
+        self.write_batches(hub_schema(schema), batches(), out)
+        check_written(size, out.tell(), self.request.path)
         return schema if first else None
 
     def describe(self, results: Sequence[Schema | None]) -> tuple[Schema, dict[str, Any]]:
@@ -69,7 +80,7 @@ def _image_names(schema: Schema) -> set[str]:
     return {name for name, field in schema.items() if field.encoding in IMAGE_ENCODINGS}
 
 
-def _arrow_schema(schema: Schema) -> "pa.Schema":
+def hub_schema(schema: Schema) -> "pa.Schema":
     from feedmill.core.arrow.from_columns import arrow_schema
 
     return arrow_schema(schema, _image_names(schema), for_hub=True)

@@ -16,6 +16,7 @@ from feedmill.formats.shard import MemoryBudget, Shard
 from feedmill.formats.write_input import WriteInput
 from feedmill.storage import shards
 from feedmill.storage.compression import peek, without_suffix
+from feedmill.storage.drafts import Written
 from feedmill.storage.files import File
 from feedmill.storage.places import Place
 
@@ -97,6 +98,13 @@ class Writer(ABC):
     def describe(self, results: Sequence[Any]) -> tuple[Schema, dict[str, Any]]:
         """For the sidecar: the schema that `open` gives back, and the format's own details."""
         return self.data.schema, {}
+
+    def metadata_files(self, schema: Schema, files: Sequence[Written]) -> dict[str, bytes]:
+        """By name, the small files that other tools need beside the data. They appear with it."""
+        return {}
+
+    def after_publishing(self) -> None:  # noqa: B027
+        """Called once the files have appeared."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,10 @@
 """What Parquet and Arrow files share: a schema, and groups of rows that are read one by one."""
 
+import collections
 import contextlib
 import io
 import json
+import math
 from collections.abc import Collection, Generator, Iterator, Sequence
 from typing import Any
 
@@ -11,6 +13,7 @@ import pyarrow as pa
 
 from feedmill.core.arrow import huggingface
 from feedmill.core.arrow.leaves import Leaf, all_leaves, leaves_of
+from feedmill.core.arrow.sizes import even_slices, unpacked_batch_size
 from feedmill.core.arrow.survey import Untyped, field_found
 from feedmill.core.arrow.to_columns import Survey
 from feedmill.core.field import Schema, listed
@@ -19,7 +22,7 @@ from feedmill.formats.diagnosis import describe
 from feedmill.formats.sidecar import Sidecar, schema_from_json, schema_to_json
 from feedmill.formats.table_shard import SMALL_FILE_BYTES, TableShard
 from feedmill.kernels.codes import Ints, offsets_of
-from feedmill.storage.bombs import check_unpacked
+from feedmill.storage.bombs import check_held, check_unpacked
 from feedmill.storage.compression import peek, without_suffix
 from feedmill.storage.files import File, UnskippableError
 from feedmill.storage.lazy import Lazy
@@ -85,6 +88,19 @@ class ArrowInput(io.RawIOBase):
             lambda span: fetched.append((span[0], self.range(span[0], span[1] - span[0]))), spans
         )
         self._fetched = fetched
+
+
+class _Unpacked:
+    """The bytes that one pass has unpacked. It refuses a bomb."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self.size = 0
+
+    def add(self, size: int, rows: int) -> None:
+        self.size += size
+        check_unpacked(self.size, self._file.stored_size, self._file.path)
+        check_held(size // max(1, rows), self._file)
 
 
 class RowGroupShard(TableShard):
@@ -196,13 +212,11 @@ class RowGroupShard(TableShard):
         self, start: int, columns: Collection[str] | None
     ) -> Generator[pa.RecordBatch]:
         self._refuse_unforeseen_columns()
-        leaves, sizes, size = self._leaves(columns), self._kept_sizes(), 0
-        for number in np.flatnonzero((offsets_of(sizes)[:-1] >= start) & (sizes > 0)).tolist():
-            with contextlib.closing(self._checked_batches(number, leaves)) as batches:
-                for batch in batches:
-                    size += batch.get_total_buffer_size()
-                    check_unpacked(size, self.file.stored_size, self.file.path)
-                    yield batch
+        sizes = self._kept_sizes()
+        numbers = np.flatnonzero((offsets_of(sizes)[:-1] >= start) & (sizes > 0)).tolist()
+        leaves, unpacked = self._leaves(columns), _Unpacked(self.file)
+        for number in numbers:
+            yield from self._checked_batches(number, leaves, unpacked)
 
     def _refuse_unforeseen_columns(self) -> None:
         if self.wanted or self.dataset_columns is None or self.sidecar:
@@ -215,7 +229,9 @@ class RowGroupShard(TableShard):
             )
             raise remedied_by(SchemaError(message), "columns")
 
-    def _checked_batches(self, number: int, leaves: Sequence[Leaf]) -> Generator[pa.RecordBatch]:
+    def _checked_batches(
+        self, number: int, leaves: Sequence[Leaf], unpacked: _Unpacked
+    ) -> Generator[pa.RecordBatch]:
         sizes, metadata = self.group_sizes(), self.described_schema().metadata
         first, count = int(sizes[:number].sum()), 0
         part = f"{self.group_name} {number} (rows {first:,} to {first + sizes[number] - 1:,})"
@@ -227,7 +243,9 @@ class RowGroupShard(TableShard):
                 batch.validate(full=True)  # Arrow trusts offsets, and text to be UTF-8.
                 if (count := count + batch.num_rows) > sizes[number]:
                     break
-                yield batch.replace_schema_metadata(metadata)
+                size = unpacked_batch_size(batch)
+                unpacked.add(size, batch.num_rows)
+                yield from even_slices(batch.replace_schema_metadata(metadata), size // BATCH_BYTES)
             if count != sizes[number]:
                 raise ValueError("it has another number of rows than the metadata says")
 
@@ -248,12 +266,12 @@ class RowGroupShard(TableShard):
     def _surveyed(self, most_bytes: int | None) -> Schema:
         leaves, sizes = self._leaves(self.wanted), self._kept_sizes()
         surveys, unsettled = self.surveys_from_metadata(leaves)
-        size, row = 0, 0
+        unpacked, most = _Unpacked(self.file), math.inf if most_bytes is None else most_bytes
         for number, own in unsettled.items():
-            if not sizes[number] or (most_bytes is not None and size >= most_bytes):
+            if not sizes[number] or unpacked.size >= most:
                 continue
             row = int(sizes[:number].sum())
-            with contextlib.closing(self._checked_batches(number, own)) as batches:
+            with contextlib.closing(self._checked_batches(number, own, unpacked)) as batches:
                 for batch in batches:
                     arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
                     for leaf in own:
@@ -262,9 +280,8 @@ class RowGroupShard(TableShard):
                         except RowError as error:
                             named = RowError(f"column {leaf.name!r}: {error}.")
                             raise named.at(self.file.path, row + error.row) from None
-                    row, size = row + batch.num_rows, size + batch.get_total_buffer_size()
-                    check_unpacked(size, self.file.stored_size, self.file.path)
-                    if most_bytes is not None and size >= most_bytes:
+                    row += batch.num_rows
+                    if unpacked.size >= most:
                         break
         is_sample = most_bytes is not None
         return {leaf.name: field_found(leaf, surveys[leaf.name], is_sample) for leaf in leaves}
@@ -276,12 +293,10 @@ class RowGroupShard(TableShard):
         leaves = all_leaves(self.described_schema()) if afresh else self._leaves(self.wanted)
 
         def find_faults() -> bytes:
-            faults, size = [], 0
+            faults, unpacked = [], _Unpacked(self.file)
             for number in np.flatnonzero(sizes).tolist():
                 try:
-                    for batch in self._checked_batches(number, leaves):
-                        size += batch.get_total_buffer_size()
-                        check_unpacked(size, self.file.stored_size, self.file.path)
+                    collections.deque(self._checked_batches(number, leaves, unpacked), maxlen=0)
                 except UnskippableError:
                     raise
                 except FormatError as error:

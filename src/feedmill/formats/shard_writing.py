@@ -52,6 +52,11 @@ def write_shards(
             output.check_arrived(draft, file.written)
         schema, details = writer_for(data).describe([file.result for file in files])
         details = details | ({"split": request.split} if request.split else {})
+        for name, content in writer.metadata_files(schema, [f.written for f in files]).items():
+            with Sink(output.draft(os.path.join(os.path.dirname(request.path), name))) as sink:
+                sink.write(content)
+                sink.finish()
+        output.when_published = writer.after_publishing
         return output.publish(format.name, schema, [(f.written, f.rows) for f in files], details)
 
 

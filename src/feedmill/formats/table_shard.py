@@ -6,7 +6,8 @@ import functools
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Collection, Generator, Iterable
+import shutil
+from collections.abc import Callable, Collection, Generator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 Taker: TypeAlias = Callable[[Ints, Collection[str]], Batch]
 
 SMALL_FILE_BYTES = 4 << 20  # Parsing so much again is about as quick as keeping a copy.
+_SPARE_BYTES = 8 << 20
 _MOST_LOOKUPS = 8  # Calls of `take` that scan for their rows, before the file is copied.
 _LOOKUP_SHARE = 0.25  # And the share of its rows that they may pass over in all.
 
@@ -125,9 +127,8 @@ class TableShard(Shard):
                 return taker(rows, schema)
         if self._is_worth_scanning_for(rows, schema):
             return self.take_by_scanning(rows, schema)
-        return copies.setdefault(tuple(schema), Lazy()).get(lambda: self._copy(schema))(
-            rows, schema
-        )
+        taker = copies.setdefault(tuple(schema), Lazy()).get(lambda: self._copy(schema))
+        return taker(rows, schema)
 
     def _is_worth_scanning_for(self, rows: Ints, schema: Schema) -> bool:
         if self.file.size <= SMALL_FILE_BYTES or os.path.exists(self._copy_entry(schema).path):
@@ -174,9 +175,7 @@ class TableShard(Shard):
         }
 
         def write(draft: Draft) -> None:
-            with progress(f"Unpacking {self.file.name}", self.length, "rows") as advance:
-                batches = _telling(self._all_batches(schema), advance)
-                column_store.write_store(batches, stored, draft)
+            column_store.write_store(self._batches_to_copy(schema), stored, draft)
 
         path = entry.file(write).path
         if (store := column_store.existing_store(path, stored)) is None:
@@ -199,8 +198,13 @@ class TableShard(Shard):
                 count += chunk.rows
         self.confirm(count)
 
-
-def _telling(batches: Iterable[Batch], advance: Callable[[int], None]) -> Generator[Batch]:
-    for batch in batches:
-        yield batch
-        advance(row_count(batch))
+    def _batches_to_copy(self, schema: Schema) -> Generator[Batch]:
+        """It stops before the disk is full, which would harm other programs too."""
+        folder = cache.writable_folder("derived")
+        with progress(f"Unpacking {self.file.name}", self.length, "rows") as advance:
+            for batch in self._all_batches(schema):
+                free = shutil.disk_usage(folder).free
+                if free < _SPARE_BYTES + sum(map(memory_of, batch.values())):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                yield batch
+                advance(row_count(batch))

@@ -37,6 +37,7 @@ class Publication:
         self._drafts: list[Draft] = []
         self._replaced: list[str] = []
         self._markers: list[Draft] = []
+        self.when_published: Callable[[], None] = lambda: None
         self._new_folders = self._volume.make_folders(self._folder)
         self._first_sidecar = self._volume.version_now(self._output + SIDECAR_SUFFIX)
 
@@ -190,6 +191,7 @@ def _publish(outputs: list[Publication]) -> None:
             output._mark_finished()
     for output in outputs:
         output._clean_up()
+        output.when_published()
 
 
 _waiting: ContextVar[list[Publication] | None] = ContextVar("waiting", default=None)

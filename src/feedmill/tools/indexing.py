@@ -1,5 +1,7 @@
 """Building the cache's counts, schemas and indexes ahead of a run."""
 
+import itertools
+
 import numpy as np
 
 from feedmill.core.dataset import Dataset, plan_of
@@ -10,7 +12,7 @@ def build_index(dataset: Dataset, random_access: bool) -> int:
     source = plan_of(dataset).source
     length = len(source)
     if random_access or not source.prefers_scan:
-        # A row of every block, since each compressed file is unpacked when it is first read.
-        for row in np.unique(source.blocks())[:-1]:
-            source.take(np.array([row]), list(source.schema))
+        # Both ends of every block: a file is unpacked once it is read at more than a glance.
+        for start, stop in itertools.pairwise(np.unique(source.blocks())):
+            source.take(np.array([start, stop - 1]), list(source.schema))
     return length

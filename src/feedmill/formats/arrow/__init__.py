@@ -5,22 +5,32 @@
 """
 
 import contextlib
+import dataclasses
+import os
 import re
 from typing import Any
 
 from feedmill.core.source import Source
 from feedmill.errors import FormatError
 from feedmill.formats import hub
-from feedmill.formats.arrow.writing import CODECS, ArrowWriter
+from feedmill.formats.arrow.writing import (
+    CODECS,
+    INFO,
+    SPLITS,
+    STATE,
+    ArrowWriter,
+    SavedFolderWriter,
+)
 from feedmill.formats.finding import files_of
 from feedmill.formats.opening import with_sidecars
-from feedmill.formats.protocol import Format, ReadRequest, Splits
+from feedmill.formats.protocol import Format, ReadRequest, Splits, WriteRequest
+from feedmill.formats.shard_writing import write_shards
 from feedmill.formats.sidecar import read_json
 from feedmill.formats.tables import open_tables
+from feedmill.formats.write_input import WriteInput
 from feedmill.storage.files import File
 from feedmill.storage.places import Place
 
-_STATE, _SPLITS, _INFO = "state.json", "dataset_dict.json", "dataset_info.json"
 _CACHE_NAME = re.compile(r"cache-[0-9a-f]{16}(_[0-9]+_of_[0-9]+)?\.arrow")
 _MALFORMED = (FormatError, KeyError, TypeError)
 
@@ -28,7 +38,7 @@ _MALFORMED = (FormatError, KeyError, TypeError)
 def _listed_names(file: File) -> list[str] | None:
     """What the `state.json` beside a file lists, if there is one."""
     with contextlib.suppress(*_MALFORMED):
-        if state := file.sibling(_STATE):
+        if state := file.sibling(STATE):
             return [str(entry["filename"]) for entry in read_json(state, "")["_data_files"]]
     return None
 
@@ -54,7 +64,7 @@ def _data_files(place: Place) -> list[File]:
 
 def _find(place: Place) -> Splits:
     files = _data_files(place)
-    lists = (f for f in place.files if f.name == _SPLITS and len(place.parts(f)) == 1)
+    lists = (f for f in place.files if f.name == SPLITS and len(place.parts(f)) == 1)
     if files and place.is_tree and (listing := next(lists, None)):
         with contextlib.suppress(*_MALFORMED):
             names = map(str, read_json(listing, "")["splits"])
@@ -65,7 +75,7 @@ def _find(place: Place) -> Splits:
 
 
 def _companions(place: Place) -> list[File]:
-    return [file for file in place.files if file.name in (_STATE, _SPLITS, *hub.METADATA_NAMES)]
+    return [file for file in place.files if file.name in (STATE, SPLITS, *hub.METADATA_NAMES)]
 
 
 def _saved_features(request: ReadRequest, members: list[File]) -> dict[str, Any]:
@@ -73,13 +83,13 @@ def _saved_features(request: ReadRequest, members: list[File]) -> dict[str, Any]
     names = _listed_names(members[0]) if request.place.is_tree else None
     if names is None:
         return {}
-    request.decisions.reasons["files"] = f"they are those that {_STATE} lists"
+    request.decisions.reasons["files"] = f"they are those that {STATE} lists"
     present = {file.name for file in members}
     if (missing := [n for n in names if n not in present]) and "-of-" not in missing[0]:
-        message = f"{_STATE} lists {missing[0]}, which is missing. Fetch it."
+        message = f"{STATE} lists {missing[0]}, which is missing. Fetch it."
         request.damage.report(FormatError(message, members[0].path.removesuffix(members[0].name)))
     with contextlib.suppress(*_MALFORMED, ValueError):
-        if info := members[0].sibling(_INFO):
+        if info := members[0].sibling(INFO):
             return dict(read_json(info, "")["features"])
     return {}
 
@@ -93,6 +103,16 @@ def _read(request: ReadRequest) -> Source:
         features |= dict.fromkeys(members, described | _saved_features(request, members))
     shards = [ArrowShard(file, sidecar, features[file]) for file, sidecar in with_sidecars(request)]
     return open_tables(shards, request)
+
+
+def _write(data: WriteInput, request: WriteRequest) -> list[str]:
+    """A name without one of the suffixes is that of a folder."""
+    if FORMAT.suffix_in(os.path.basename(request.path)):
+        return write_shards(FORMAT, data, request, {})
+    path = os.path.join(request.path, request.split or "", "data.arrow")
+    inner = dataclasses.replace(request, path=path, split=None, shards=request.shards or 1)
+    saving = dataclasses.replace(FORMAT, writer=SavedFolderWriter)
+    return write_shards(saving, data, inner, {"split": request.split})
 
 
 FORMAT = Format(
@@ -110,4 +130,5 @@ FORMAT = Format(
     inner_compressions=CODECS,
     find=_find,
     read=_read,
+    write=_write,
 )

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from feedmill.errors import FormatError, warn
-from feedmill.formats.parquet.partitions import Values, folders_of
+from feedmill.formats.parquet.partitions import Values, folders_of, on_server
 from feedmill.formats.protocol import ReadRequest
 from feedmill.storage.bombs import check_held
 from feedmill.storage.files import File, LocalFile, UnskippableError
@@ -52,7 +52,7 @@ def replay_logs(request: ReadRequest) -> Replayed:
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             message = f"the Delta log cannot be read ({error!r:.200}). Restore it. {_REMEDY}"
             raise UnskippableError(message, root + _FOLDER) from None
-        inside = {f.path.replace(os.sep, "/").removeprefix(root): f for f in every}
+        inside = {on_server(f.path.replace(os.sep, "/").removeprefix(root), f): f for f in every}
         for path, file in inside.items():
             if path in added:
                 replayed.values[file] = added[path]

@@ -28,13 +28,19 @@ def folders_of(path: str) -> list[str]:
     return path.replace(os.sep, "/").split("/")[:-1]
 
 
+def on_server(part: str, file: File) -> str:
+    """A part of a file's path as it is stored: in a web address, `%` has an escape of its own."""
+    is_on_web = file.path.lower().startswith(("http://", "https://"))
+    return part.replace("%25", "%") if is_on_web else part
+
+
 def values_in_paths(files: Sequence[File], place: Place) -> dict[File, Values]:
     """From the folders below the place. For a glob or a list, those that its path does not fix."""
     above = shared_depth(map(folders_of, (place.path, *(file.path for file in files))))
     values: dict[File, Values] = {}
     for file in files:
         folders = place.parts(file)[:-1] if place.is_tree else folders_of(file.path)[above:]
-        pairs = (folder.partition("=") for folder in folders)
+        pairs = (on_server(folder, file).partition("=") for folder in folders)
         values[file] = {
             unquote(key): None if value == _NULL else unquote(value, errors="backslashreplace")
             for key, is_pair, value in pairs

@@ -188,7 +188,7 @@ class ParquetShard(RowGroupShard):
             for name, own in partitions.items():
                 values = pa.repeat(pa.scalar(own.value, _type_of(own)), batch.num_rows)
                 batch = batch.append_column(name, values)
-            fitting = BATCH_BYTES * batch.num_rows // max(1, batch.get_total_buffer_size())
+            fitting = BATCH_BYTES * batch.num_rows // max(1, sum(map(_own_size, batch.columns)))
             step = max(1, min(most, fitting, step * _GROWTH))
             for reader in readers:
                 reader.set_batch_size(step)
@@ -209,6 +209,13 @@ class ParquetShard(RowGroupShard):
 
 def _type_of(partition: Partition) -> pa.DataType:
     return pa.string() if partition.field.dtype is str else pa.int64()
+
+
+def _own_size(array: pa.Array) -> int:
+    """Less a dictionary, which comes whole with each batch however few its rows are."""
+    return int(
+        (array.indices if pa.types.is_dictionary(array.type) else array).get_total_buffer_size()
+    )
 
 
 def _null_count(chunk: pq.ColumnChunkMetaData) -> int | None:
