@@ -1,5 +1,6 @@
 """`File`, the one way to read bytes, whether they lie on disk, in an archive or elsewhere."""
 
+import contextlib
 import hashlib
 import io
 import os
@@ -132,13 +133,7 @@ class LocalFile(File):
         return (now.st_size, now.st_mtime_ns) == self._first_seen()[:2]
 
     def version(self) -> str:
-        modified = self._first_seen()[1]
-        # A rewrite within one tick of the file system's clock would keep the same times, so
-        # nothing is derived from the file until that tick is over.
-        tick = 0.02 if modified % 10**9 else 2.0
-        age = time.time() - modified / 1e9
-        if -tick < age < tick:
-            time.sleep(tick - age)
+        wait_out_tick(self._first_seen()[1])
         return repr(self._first_seen())
 
     def read_into(self, offset: int, out: Bytes) -> None:
@@ -156,11 +151,37 @@ class LocalFile(File):
         with os.scandir(os.path.dirname(self._absolute)) as entries:
             return [self._beside(entry.name) for entry in entries if entry.is_file()]
 
+    def addresses_below(self, paths: Sequence[str]) -> list[str]:
+        """Where this stands for a folder, the absolute form of paths inside it."""
+        return list(map(os.path.join(self._absolute, "").__add__, paths))
+
+    def below(self, paths: Sequence[str], stamps: Ints | None = None) -> "list[LocalFile]":
+        """The files at such paths, without a call for each. `stamps` says how they were seen."""
+        start = os.path.join(self.path, "")
+        files = list(map(object.__new__, [LocalFile] * len(paths)))
+        seen = [(-1,)] * len(paths) if stamps is None else list(map(tuple, stamps.tolist()))
+        for file, path, address, stamp in zip(
+            files, paths, self.addresses_below(paths), seen, strict=True
+        ):
+            file.path, file._absolute = start + path, address
+            file._status = None if stamp[0] < 0 else stamp
+        return files
+
     def _beside(self, name: str) -> "LocalFile":
         # By the absolute path, since the working directory may have changed.
         file = LocalFile(os.path.join(os.path.dirname(self._absolute), name))
         file.path = os.path.join(os.path.dirname(self.path), name)
         return file
+
+
+def wait_out_tick(modified: int) -> None:
+    """A rewrite within one tick of the file system's clock would keep the same times, so nothing
+    is derived from a file until that tick is over.
+    """
+    tick = 0.02 if modified % 10**9 else 2.0
+    age = time.time() - modified / 1e9
+    if -tick < age < tick:
+        time.sleep(tick - age)
 
 
 class MemoryFile(File):
@@ -213,16 +234,26 @@ class _Stream(io.RawIOBase):
         return data
 
 
+def stamps_of(paths: Sequence[str]) -> Ints:
+    """Each local file's size, times of modification and change, and inode; -1 if it is gone."""
+    stamps = np.full((len(paths), 4), -1, np.int64)
+    done = kernels.run.stamp_files(os.fsencode("\0".join([*paths, ""])), stamps)
+    for row in range(done, len(paths)):
+        with contextlib.suppress(FileNotFoundError):
+            now = os.stat(paths[row])
+            stamps[row] = now.st_size, now.st_mtime_ns, now.st_ctime_ns, now.st_ino % 2**63
+    return stamps
+
+
 def sizes_of(files: Sequence[File]) -> Ints:
     """The size of each. Local files are looked at in one call, without the GIL."""
     if set(map(type, files)) != {LocalFile}:
         return np.array([file.size for file in files], np.int64)
     local = cast(Sequence[LocalFile], files)
     if unseen := [file for file in local if file._status is None]:
-        stamps = np.empty((len(unseen), 4), np.int64)
-        count = kernels.run.stamp_files(_joined_paths(unseen), stamps)
-        for file, stamp in zip(unseen, stamps[:count].tolist(), strict=False):
-            file._status = file._status or tuple(stamp)
+        stamps = stamps_of([file._absolute for file in unseen])
+        for file, stamp in zip(unseen, stamps.tolist(), strict=True):
+            file._status = file._status or (None if stamp[0] < 0 else tuple(stamp))
     return np.array([(file._status or file._first_seen())[0] for file in local], np.int64)
 
 

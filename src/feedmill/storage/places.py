@@ -6,17 +6,21 @@ import functools
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias, cast
+
+import numpy as np
 
 from feedmill.errors import FormatError
 from feedmill.storage import archives, shards
 from feedmill.storage.compression import refuse_unreadable_suffix, without_suffix
 from feedmill.storage.files import File, LocalFile
+from feedmill.storage.listing import Listing, walk
 from feedmill.storage.names import SIDECAR_SUFFIX as SIDECAR_SUFFIX
 from feedmill.storage.names import is_hidden as is_hidden
 from feedmill.storage.names import natural_key as natural_key
 from feedmill.storage.names import naturally_sorted as naturally_sorted
+from feedmill.storage.names import shared_depth
 from feedmill.storage.remote import urls
 
 PathArgument: TypeAlias = str | os.PathLike[str]
@@ -35,7 +39,7 @@ class Place:
 
     path: str
     kind: Literal["file", "folder", "pattern", "list"]
-    stored: tuple[File, ...]  # As they are on disk: an archive is still one file.
+    stored: Sequence[File]  # As they are on disk: an archive is still one file.
     encoding: str | None = None  # Of the names in an archive, unless it marks them as UTF-8.
 
     @functools.cached_property
@@ -50,12 +54,34 @@ class Place:
         return self.kind == "folder" or self.is_archive
 
     @functools.cached_property
-    def files(self) -> tuple[File, ...]:
+    def files(self) -> Sequence[File]:
         """The files in natural order, with an archive's members in its stead."""
         if not self.is_archive:
             return self.stored
         inside = archives.members(self.stored[0], self.encoding)
         return naturally_sorted(f for f in inside if not any(map(is_hidden, self.parts(f))))
+
+    @functools.cached_property
+    def listing(self) -> Listing:
+        """The files by folder. A pattern or a list lies in the innermost folder that holds it."""
+        if isinstance(self.files, Listing):
+            return self.files
+        if self.is_tree:
+            return Listing.of(self.files, map(self.parts, self.files))
+        paths = [tuple(file.address.replace(os.sep, "/").split("/")) for file in self.files]
+        shared = shared_depth({path[:-1] for path in paths})
+        return Listing.of(self.files, (path[shared:] for path in paths))
+
+    def without(self, suffixes: tuple[str, ...]) -> "Place":
+        """A local folder less the files whose names end so, in any case."""
+        if not isinstance(self.stored, Listing):
+            return self
+        kept = self.stored.files_at(np.flatnonzero(~self.stored.has_suffix(suffixes)))
+        return dataclasses.replace(self, stored=tuple(kept))
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.stored, Listing) or all(file.is_local for file in self.stored)
 
     def parts(self, file: File) -> tuple[str, ...]:
         """A file's folders and name below the place. Outside a tree, just its name."""
@@ -122,7 +148,7 @@ def locate_file(path: PathArgument) -> File:
 
 def _locate_one(path: str, encoding: str | None) -> Place:
     if os.path.isdir(path):
-        return Place(path, "folder", naturally_sorted(_walk(path, frozenset())))
+        return Place(path, "folder", walk(path))
     if os.path.isfile(path):
         return Place(path, "file", (LocalFile(path),))
     if os.path.exists(path):
@@ -131,19 +157,6 @@ def _locate_one(path: str, encoding: str | None) -> Place:
     if place is None:
         raise FileNotFoundError(errno.ENOENT, f"No such file or folder{_suggestion(path)}", path)
     return place
-
-
-def _walk(folder: str, ancestors: frozenset[str]) -> Iterator[File]:
-    real = os.path.realpath(folder)
-    if real in ancestors:  # A link back up.
-        return
-    with os.scandir(folder) as listing:
-        entries = [entry for entry in listing if not is_hidden(entry.name)]
-    for entry in entries:
-        if entry.is_dir():
-            yield from _walk(entry.path, ancestors | {real})
-        elif entry.is_file() or not os.path.exists(entry.path):
-            yield LocalFile(entry.path)  # A broken link is missing data, and fails when read.
 
 
 def _names_in(folder: str) -> list[str]:
@@ -189,7 +202,7 @@ def _matches(pattern: str) -> Place | None:
     for path in glob.glob(glob.escape(folder) + pattern[len(folder) :], recursive=True):
         below = path[len(folder) :].replace(os.sep, "/").split("/")
         if not any(is_hidden(name) and name not in spelled for name in below):
-            found = _walk(path, frozenset()) if os.path.isdir(path) else [LocalFile(path)]
+            found = walk(path) if os.path.isdir(path) else [LocalFile(path)]
             files.update((file.path, file) for file in found)
     return Place(pattern, "pattern", naturally_sorted(files.values())) if files else None
 
