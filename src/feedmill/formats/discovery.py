@@ -10,6 +10,7 @@ from feedmill.errors import FormatError, remedied_by, warn
 from feedmill.formats.diagnosis import Content, content_kind, describe
 from feedmill.formats.file_columns import captured_splits, matching
 from feedmill.formats.finding import find_splits
+from feedmill.formats.patterns import match_paths, no_match_error
 from feedmill.formats.protocol import AnnotatedSplits, Format, Splits
 from feedmill.formats.registry import FORMAT_NAMES, all_formats, format_named
 from feedmill.storage.compression import peek
@@ -29,6 +30,10 @@ class Found(NamedTuple):
     @property
     def files(self) -> list[File]:
         return [file for files in self.splits.values() for file in files]
+
+    @property
+    def file_count(self) -> int:
+        return sum(map(len, self.splits.values()))
 
     @property
     def companions(self) -> list[File]:
@@ -56,25 +61,30 @@ def discover(
     guessed = tuple(one for one in all_formats() if one.is_guessed)
     formats = guessed if format is None else (format_named(format),)
     place, is_asked_for = locate(path, options.get("encoding")), format is not None
-    if not all(file.is_local for file in place.stored):
+    if not place.is_local:
         formats = tuple(one for one in formats if one.owns_remote(place)) or formats
     claims: list[Found] = []
     pattern = options.get("pattern")
-    matched = functools.cache(lambda: matching(place, options["pattern"]))
+    rest = place.without(tuple(end for one in all_formats() for end in one.exclusive_suffixes))
+    matched = functools.cache(lambda: matching(rest, options["pattern"]))
     for one in formats:
         if claims and place.kind == "file" and not _may_rival(one, claims[0]):
             continue
         if pattern is None or "pattern" in one.find_options:
-            splits = find_splits(one, place, options)
+            splits = find_splits(one, place if one.exclusive_suffixes else rest, options)
         else:
             fitting, texts = matched()
-            splits = captured_splits(find_splits(one, fitting, options), texts)
+            splits = (
+                captured_splits(find_splits(one, fitting, options), texts) if fitting.stored else {}
+            )
         if splits:
             claims.append(Found(place, one, splits))
     if claims and (is_asked_for or (pattern is not None and len(claims) == 1)):
         return claims[0]
     if claims:
         return _unless_stray(_likeliest(claims))
+    if pattern is not None and not len(match_paths(pattern, place.listing.paths()).rows):
+        raise no_match_error(pattern, place.listing.paths(), place.path)
     if is_asked_for and not place.is_tree:
         return Found(place, formats[0], {None: list(place.files)})  # Its reader says what is wrong.
     raise _nothing_found(place, format)
@@ -83,15 +93,21 @@ def discover(
 def _may_rival(format: Format, claim: Found) -> bool:
     """A single file goes to the first claim, unless it is an archive and that may be of strays."""
     is_open = claim.format.may_be_stray and (format.gives_way or claim.format.gives_way)
-    is_of_members = claim.files[0] is not claim.place.stored[0]
-    return is_open and is_of_members and claim.place.is_archive
+    return is_open and claim.place.stored[0] not in claim.files[:1] and claim.place.is_archive
 
 
 def _likeliest(claims: list[Found]) -> Found:
     if len(claims) == 1:
         return claims[0]
     serving = {file.path for claim in claims for file in claim.companions}
-    claims = [c for c in claims if not serving.issuperset(f.path for f in c.files)] or claims
+
+    def serves(claim: Found) -> bool:
+        """A table beside a table of labels, such as an example submission, is no data either."""
+        paths = (file.path for files in claim.splits.values() for file in files)
+        is_beside = claim.format.may_be_stray and not claim.companions
+        return bool(serving) and (any if is_beside else all)(map(serving.__contains__, paths))
+
+    claims = [claim for claim in claims if not serves(claim)] or claims
     several = (
         f"{claims[0].place.path} holds data in several formats, "
         f"{listed(claim.format.name for claim in claims)}"
@@ -99,7 +115,7 @@ def _likeliest(claims: list[Found]) -> Found:
     for rivals in (claims, [claim for claim in claims if not claim.format.gives_way]):
         for claim in rivals:
             if all(other is claim or _prevails(claim, other) for other in rivals):
-                is_outnumbered = any(len(other.files) > len(claim.files) for other in claims)
+                is_outnumbered = any(other.file_count > claim.file_count for other in claims)
                 if rivals is not claims or (is_outnumbered and claim.format.may_be_stray):
                     warn(f"{several}; {claim.format.name} is read. Say which with format=.")
                 return claim
@@ -108,7 +124,7 @@ def _likeliest(claims: list[Found]) -> Found:
 
 def _prevails(claim: Found, other: Found) -> bool:
     """Whether the other's files only lie beside the claim's."""
-    count, other_count = len(claim.files), len(other.files)
+    count, other_count = claim.file_count, other.file_count
     if not (claim.format.may_be_stray and other.format.may_be_stray):
         return other.format.may_be_stray and other_count <= _STRAY_FILES
     if max(count, other_count) <= _STRAY_FILES:
@@ -128,12 +144,12 @@ def _size(files: list[File]) -> int:
 
 
 def _is_one_picture(claim: Found) -> bool:
-    return len(claim.files) == 1 and content_kind(peek(claim.files[0])[1]) is Content.IMAGE
+    return claim.file_count == 1 and content_kind(peek(claim.files[0])[1]) is Content.IMAGE
 
 
 def _unless_stray(claim: Found) -> Found:
     """A few pictures or tables are not the data if a larger file that we cannot read is."""
-    if not (claim.format.may_be_stray and claim.place.is_tree) or len(claim.files) > _STRAY_FILES:
+    if not (claim.format.may_be_stray and claim.place.is_tree) or claim.file_count > _STRAY_FILES:
         return claim
     largest = max(claim.passed_over(), key=lambda file: _size([file]), default=None)
     if largest is None or _size([largest]) <= _size(claim.files):

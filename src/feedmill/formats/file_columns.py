@@ -11,7 +11,7 @@ from feedmill.core.field import Field, NoColumnError, Schema, listed
 from feedmill.core.source import Source, digest
 from feedmill.core.zipped import ZippedSource
 from feedmill.errors import remedied_by
-from feedmill.formats.patterns import captured_column, match_paths, no_match_error
+from feedmill.formats.patterns import captured_column, match_paths
 from feedmill.formats.protocol import AnnotatedSplits, ReadRequest, Splits
 from feedmill.kernels.codes import Array, Ints
 from feedmill.storage.files import File
@@ -37,8 +37,6 @@ def matching(place: Place, pattern: str) -> tuple[Place, dict[str, dict[str, str
     files = [file for file in place.files if not file.name.endswith(SIDECAR_SUFFIX)]
     paths = [relative_path(place, file) for file in files]
     rows, captured = match_paths(pattern, paths)
-    if not len(rows):
-        raise no_match_error(pattern, paths, place.path)
     fitting = tuple(files[row] for row in rows.tolist())
     texts = {
         name: {file.path: text for file, text in zip(fitting, own, strict=True)}

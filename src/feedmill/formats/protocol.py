@@ -122,6 +122,8 @@ class Format:
     # A closer look than the signature, at a file that the user has named or matched.
     sniff: Callable[[File], bool] | None = None
     is_guessed: bool = True  # Whether it is ever chosen without `format=`.
+    # The endings of files that no other format need look at in a folder, which may hold millions.
+    exclusive_suffixes: tuple[str, ...] = ()
     # Whether such files also lie around beside other data, as tables and pictures do.
     may_be_stray: bool = False
     # Whether another format in the same folder is read, with a warning, where neither prevails.

@@ -19,6 +19,19 @@ def split_in(name: str) -> str | None:
     return {"t10k": "test"}.get(words[-1], words[-1]) if words else None
 
 
+def synonyms_of(name: str) -> tuple[str, ...]:
+    """The names of a split in lower case, beginning with the usual one."""
+    return next((group for group in _SYNONYMS if name.lower() in group), (name.lower(),))
+
+
+def same_split(wanted: str | None, splits: Collection[str | None]) -> str | None:
+    """The one of the splits that a name means, as `val` means `validation`."""
+    if wanted is None or wanted in splits:
+        return wanted
+    matches = {name for name in splits if name and name.lower() in synonyms_of(wanted)}
+    return matches.pop() if len(matches) == 1 else None
+
+
 def choose_split(wanted: str | None, splits: Collection[str | None], path: str) -> str | None:
     """The split that `split=` means."""
     if wanted is None and len(splits) == 1:
@@ -28,9 +41,7 @@ def choose_split(wanted: str | None, splits: Collection[str | None], path: str) 
     named = [name for name in splits if name is not None]
     if wanted is None:
         raise ValueError(f"{path} has the splits {listed(named)}; choose one with split= (--split)")
-    spellings = next((g for g in _SYNONYMS if wanted.lower() in g), (wanted.lower(),))
-    matches = [name for name in named if name.lower() in spellings]
-    if len(matches) == 1:
-        return matches[0]
+    if match := same_split(wanted, named):
+        return match
     has = f"only {listed(named)}" if named else "it is not divided into splits"
     raise ValueError(f"{path} has no split {wanted!r}: {has}")

@@ -1,18 +1,17 @@
-"""Folders of image files, and archives of them. Each split is laid out in one of three ways:
+"""Folders of image files, and archives of them. docs/images.md has the rules.
 
-    numbered      1-5.png, 2-0.png, ...      the row's number from 1, and its label
-    classes       cat/a.jpg, dog/b.png, ...  a folder for each class
-    unlabelled    a.jpg, b.png, ...
-
-docs/images.md has the rules in full.
+`layout` works out the splits and the labels from names and label files, `opening` turns one split
+into a Source, and `export` writes a folder.
 """
 
 from feedmill.formats.images import export, opening
+from feedmill.formats.images.names import IMAGE_SUFFIXES
 from feedmill.formats.protocol import Format
 
 FORMAT = Format(
     "images",
     "an image",
+    exclusive_suffixes=IMAGE_SUFFIXES,
     may_be_stray=True,
     is_columnar=True,
     keeps_encoded_images=True,

@@ -9,12 +9,11 @@ names             `names_digest` of their paths, in hex
 import hashlib
 import json
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from feedmill.core.field import Schema
 from feedmill.errors import FormatError, SchemaError
-from feedmill.formats.images.tree import Folder
 from feedmill.formats.sidecar import read_json, schema_from_json, schema_to_json
 from feedmill.storage.files import File
 
@@ -44,11 +43,11 @@ class Manifest(NamedTuple):
         }
         return f"{json.dumps(content, indent=1)}\n".encode()
 
-    def mismatch(self, folder: Folder) -> str | None:
+    def mismatch(self, paths: Sequence[str]) -> str | None:
         """How the folder's files differ, by name, from those that were written."""
-        if len(folder.items) != self.records:
-            return f"{self.records:,} images were written, but {len(folder.items):,} are here"
-        if names_digest("/".join(item.parts) for item in folder.items) != self.names:
+        if len(paths) != self.records:
+            return f"{self.records:,} images were written, but {len(paths):,} are here"
+        if names_digest(paths) != self.names:
             return "images were moved or renamed after they were written"
         return None
 

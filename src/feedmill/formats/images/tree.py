@@ -1,103 +1,141 @@
-"""Dividing a place's image files into splits."""
+"""What folders say: which of them are splits, which are classes, and which only wrap the rest."""
 
-import dataclasses
-import itertools
-import os
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from itertools import chain
+from typing import NamedTuple, TypeAlias
 
-from feedmill.codecs.images import encoding_of
-from feedmill.formats.images.names import SIDECAR_NAME, is_image_name
+from feedmill.core.field import listed
+from feedmill.formats.images.words import is_generic, is_part, is_plainly_split
 from feedmill.formats.split_names import split_in
-from feedmill.storage.files import File
-from feedmill.storage.places import Place
+from feedmill.storage.listing import Parts
+from feedmill.storage.names import shared_depth
+
+# Folders that hold images, by their paths from some root. The root itself is ().
+Tree: TypeAlias = Collection[Parts]
 
 
-class Item(NamedTuple):
-    parts: tuple[str, ...]  # The folders below some root, and the file's name.
-    file: File
+def subtrees(tree: Tree) -> dict[str, list[Parts]]:
+    below: defaultdict[str, list[Parts]] = defaultdict(list)
+    for parts in filter(None, tree):
+        below[parts[0]].append(parts[1:])
+    return below
 
 
-@dataclasses.dataclass(frozen=True)
-class Folder:
-    """One split's images, in natural order, with their paths inside its folder."""
-
-    items: list[Item]
-    sidecar: File | None
-
-    @property
-    def files(self) -> list[File]:
-        return [item.file for item in self.items]
+def wrappers_of(tree: Tree) -> Parts:
+    """The folders at the top that never branch."""
+    return next(iter(tree), ())[: shared_depth(tree)]
 
 
-class Tree(NamedTuple):
-    splits: dict[str | None, Folder]
-    strays: list[File]  # Images that lie beside the folders of the splits.
+def _branches(tree: Tree) -> set[str]:
+    depth = len(wrappers_of(tree))
+    return {parts[depth] for parts in tree if parts[depth:]}
 
 
-def tree_of(place: Place) -> Tree:
-    items = _unwrapped(_items(place), place.is_archive)
-    tops: dict[str, list[Item]] = {}
-    for item in items:
-        if len(item.parts) > 1:
-            tops.setdefault(item.parts[0], []).append(Item(item.parts[1:], item.file))
-    whole = _folder(items)
-    folders = {name: _folder(inside) for name, inside in tops.items()}
-    if whole.sidecar or not _are_splits(folders):
-        return Tree({None: whole} if items else {}, [])
-    names = [name if folder.sidecar else split_in(name) or name for name, folder in folders.items()]
+def split_roots(
+    tree: Tree, exports: Collection[Parts], is_archive: bool
+) -> dict[str | None, Parts]:
+    """Each split's folder. `exports` are the folders that have a sidecar."""
+    if () in exports:
+        return {None: ()}
+    below = subtrees([*tree, *exports])
+    exported = {parts[0] for parts in exports if len(parts) == 1}
+    if len(below) == 1:
+        (name,) = below
+        # An archive's top folder is a wrapper, whatever else its name is.
+        if name not in exported or (is_archive and not split_in(name) and () not in tree):
+            inner = split_roots(below[name], subtrees(exports)[name], False)
+            if None not in inner or () in subtrees(exports)[name]:
+                return {split: (name, *parts) for split, parts in inner.items()}
+    words = {name: _split_of(name, inside) for name, inside in below.items()}
+    if not (exported or _are_splits(below, words)):
+        return {None: ()}
+    names = [name if name in exported else words[name] or name for name in below]
     if len(set(names)) < len(names):
-        names = list(folders)
-    strays = [item.file for item in items if len(item.parts) == 1]
-    return Tree(dict(zip(names, folders.values(), strict=True)), strays)
+        names = list(below)
+    return {split: (name,) for split, name in zip(names, below, strict=True)}
 
 
-def _items(place: Place) -> list[Item]:
-    files = [f for f in place.files if is_image_name(f.path) or f.name == SIDECAR_NAME]
-    if place.is_tree:
-        return [Item(place.parts(file), file) for file in files]
-    if place.kind == "file" and not files and encoding_of(place.files[0].read(0, 16)):
-        files = [place.files[0]]
-    # A pattern or a list is read as the innermost folder that holds all of it.
-    paths = [tuple(file.address.replace(os.sep, "/").split("/")) for file in files]
-    levels = zip(*{path[:-1] for path in paths}, strict=False)
-    shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
-    return [Item(path[shared:], file) for path, file in zip(paths, files, strict=True)]
+def _split_of(name: str, inside: Tree) -> str | None:
+    plain = filter(is_plainly_split, wrappers_of(inside))
+    return split_in(name) or split_in(next(plain, ""))
 
 
-def _unwrapped(items: list[Item], is_archive: bool) -> list[Item]:
-    """Without the folders that only wrap everything else, as an archive's usually does."""
-    while items and len({item.parts[0] for item in items}) == 1:
-        depth, name = min(len(item.parts) for item in items), items[0].parts[0]
-        # A lone folder of images is otherwise a class.
-        if depth < (2 if is_archive else 3) or (split_in(name) and not _holds_splits(items)):
-            break
-        items, is_archive = [Item(item.parts[1:], item.file) for item in items], False
-    return items
-
-
-def _holds_splits(items: Sequence[Item]) -> bool:
-    """Whether a folder with a name such as `train-and-test` has the real splits inside."""
-    return all(map(split_in, {item.parts[1] if item.parts[2:] else "" for item in items}))
-
-
-def _folder(items: Sequence[Item]) -> Folder:
-    sidecar = next((item.file for item in items if item.parts == (SIDECAR_NAME,)), None)
-    return Folder([item for item in items if item.parts[-1] != SIDECAR_NAME], sidecar)
-
-
-def _are_splits(folders: dict[str, Folder]) -> bool:
+def _are_splits(below: Mapping[str, Tree], words: Mapping[str, str | None]) -> bool:
     """One split's name among others proves nothing: `train` is also a class, beside `car`."""
-    if any(folder.sidecar for folder in folders.values()):
+    distinct = set(words.values()) - {None}
+    plain = [name for name in below if is_plainly_split(name)]
+    if not distinct:
+        return False
+    if all(words.values()) and (len(distinct) > 1 or len(words) == 1):
         return True
-    words = [split_in(name) for name in folders]
-    distinct = set(words) - {None}
-    if len(distinct) == len(words) > 0:
+    if len({words[name] for name in plain}) > 1:
         return True
-    # With others beside them, the names must be more than words in a class's name.
-    plain = {split_in(name) for name in folders if name.isalnum()} - {None}
-    return len(plain) > 1 or (len(distinct) > 1 and all(map(_has_subfolders, folders.values())))
+    if len(distinct) > 1 and all(map(any, below.values())):
+        return True
+    if len(plain) != 1:
+        return False
+    classes = _branches(below[plain[0]])
+    return all(
+        is_generic(name) or (len(classes) > 1 and not classes.isdisjoint(chain(*inside)))
+        for name, inside in below.items()
+    )
 
 
-def _has_subfolders(folder: Folder) -> bool:
-    return any(len(item.parts) > 1 for item in folder.items)
+class Classes(NamedTuple):
+    """Which of a split's folder levels names the classes."""
+
+    level: int | None
+    reason: str
+    doubt: str | None = None  # For a warning.
+
+
+def class_levels(trees: Mapping[str | None, Tree], is_asked: bool) -> dict[str | None, Classes]:
+    """For each split, the first level that branches, or else a lone folder that is a class."""
+    branches = {split: _branches(tree) for split, tree in trees.items()}
+    lone = {split: _last_name(wrappers_of(tree)) for split, tree in trees.items()}
+    # Each split may have one class: then the level branches only from split to split.
+    differing = set(filter(None, lone.values())) if not any(branches.values()) else set()
+    found = {}
+    for split, tree in trees.items():
+        wrappers = wrappers_of(tree)
+        known = {name for other in trees if other != split for name in branches[other]}
+        known |= differing if len(differing) > 1 else set()
+        level = next((i for i, name in enumerate(wrappers) if name in known), None)
+        if level is not None and not branches[split] & known:
+            found[split] = Classes(level, "each folder is a class")
+        elif branches[split]:
+            doubt = None if is_asked else _doubt([parts[len(wrappers) :] for parts in tree])
+            found[split] = Classes(len(wrappers), "each folder is a class", doubt)
+        elif is_asked:
+            found[split] = Classes(max(0, len(wrappers) - 1), "each folder is a class")
+        elif wrappers:
+            reason = f"a single folder, {'/'.join(wrappers)}, is no class"
+            remedy = f'{reason}, so its images have no label. If it is one, pass layout="classes".'
+            found[split] = Classes(None, reason, remedy if known and lone[split] else None)
+        else:
+            found[split] = Classes(None, "the images lie in one folder")
+    return found
+
+
+def _last_name(wrappers: Iterable[str]) -> str | None:
+    return next((name for name in reversed(list(wrappers)) if not is_generic(name)), None)
+
+
+def _doubt(tree: Tree) -> str | None:
+    """Why the folders at the top may be something other than classes."""
+    below = subtrees(tree)
+    taken = f"the folders {listed(below, 3)} are taken as classes"
+    if all(map(is_part, below)) or all(is_generic(name) and name.isalpha() for name in below):
+        return (
+            f'{taken}, though their names do not sound so. Pass layout="classes" to accept that, '
+            'or layout="unlabelled", or pattern= to choose among them.'
+        )
+    first, *others = (_branches(inside) for inside in below.values())
+    if len(first) < 2 or not others or any(other != first for other in others):
+        return None
+    pattern = "{label}/{split}/**" if all(map(split_in, first)) else "*/{label}/**"
+    return (
+        f"{taken}, but each holds the same folders, {listed(sorted(first), 3)}. Pass "
+        f'layout="classes" to accept that, or a pattern such as pattern="{pattern}".'
+    )
