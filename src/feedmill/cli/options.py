@@ -108,10 +108,16 @@ def open_options(read: dict[str, Any], **options: Any) -> dict[str, Any]:
 format_options = _combined(
     click.option("--root", metavar="FOLDER", help="Where a named dataset's files are."),
     click.option("--format", "--from", type=FORMAT, help="Read as this format."),
-    click.option("--labels", metavar="FILE", help="IDX: the file of labels."),
-    click.option("--layout", metavar="NAME", help="Images: numbered, classes or unlabelled."),
+    click.option("--labels", metavar="FILE", help="The file of labels: a table, list or array."),
+    click.option("--label", metavar="WHERE", help="The label column: a name, first, last or none."),
+    click.option("--pattern", metavar="GLOB", help="Columns from paths, as in '{label}.*.jpg'."),
+    click.option(
+        "--layout",
+        metavar="NAME",
+        help="Images: classes, pairs, numbered or unlabelled. NumPy: samples or parts.",
+    ),
+    click.option("--encoding", metavar="NAME", help="Of text, or of an archive's names."),
     click.option("--header/--no-header", default=None, help="CSV: whether a line names columns."),
-    click.option("--label", metavar="WHERE", help="CSV: first, last, none or a column's name."),
     click.option(
         "--image-shape",
         metavar="HxW[xC]",
