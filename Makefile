@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench fuzz clean
+.PHONY: demo test lint docs bench fuzz clean
 
 demo: $(VENV)/has-feedmill
 	$(BIN)/feedmill demo $(ARGS)
@@ -16,6 +16,10 @@ lint: $(VENV)/has-feedmill $(VENV)/has-group-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# ARGS=serve shows the site at http://127.0.0.1:8000, and rebuilds it after each change.
+docs: $(VENV)/has-feedmill $(VENV)/has-group-docs
+	$(BIN)/mkdocs $(or $(ARGS),build)
 
 bench: $(VENV)/has-feedmill $(VENV)/has-group-bench
 	$(BIN)/python -m benchmarks $(ARGS)

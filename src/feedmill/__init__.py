@@ -1,6 +1,6 @@
 """Training data from files into NumPy batches, and back.
 
-Public are the names below, and the modules that docs/architecture.md lists. The rest is private.
+The names in the manual's reference are public. The rest is private.
 """
 
 from feedmill import kernels, readers, transforms

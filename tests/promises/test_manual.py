@@ -12,8 +12,8 @@ import pytest
 import feedmill as fm
 from feedmill import limits
 
-PROJECT = Path(__file__).parents[2]
-PAGES = sorted([*PROJECT.glob("README*.md"), *PROJECT.glob("docs/*.md")])
+PROJECT = Path(__file__).resolve().parents[2]
+PAGES = sorted([*PROJECT.glob("README*.md"), *PROJECT.glob("docs/**/*.md")])
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These need a cluster, a bucket, or the official CIFAR archive. Their modules' tests run the like.
 ELSEWHERE = re.compile(r"init_process_group|feedmill\.ray|s3://|gs://|https://|paddle\.dataset")
@@ -67,4 +67,10 @@ def test_python_runs(page, workplace, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
-    assert page.name == "README.md" or page.name in (PROJECT / "README.md").read_text("utf-8")
+
+
+def test_the_index_lists_every_page():
+    index = (PROJECT / "docs/index.md").read_text("utf-8")
+    listed = re.findall(r"(?m)^\| \[.+?\]\((.+?)\)", index)
+    pages = {*PAGES, *PROJECT.glob("examples/*.py")} - {PROJECT / "docs/index.md"}
+    assert {(PROJECT / "docs" / name).resolve() for name in listed} == pages

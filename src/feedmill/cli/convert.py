@@ -66,7 +66,11 @@ def _writer(cluster: str | None) -> Iterator[Callable[..., list[str]]]:
     "--rename", metavar="OLD=NEW", multiple=True, callback=parse_pairs, help="Rename a column."
 )
 @click.option("--shards", metavar="N", type=click.IntRange(1), help="Files for each split.")
-@click.option("--compression", type=click.Choice([*SUFFIXES, "none"], case_sensitive=False))
+@click.option(
+    "--compression",
+    type=click.Choice([*SUFFIXES, "none"], case_sensitive=False),
+    help="Compress the files, if DST's suffix does not say so.",
+)
 @click.option("--overwrite", is_flag=True, help="Replace an earlier output.")
 @click.option(
     "--ray",

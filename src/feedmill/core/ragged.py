@@ -46,6 +46,7 @@ class Ragged:
 
     @property
     def lengths(self) -> Ints:
+        """The length of each row."""
         return self.offsets[1:] - self.offsets[:-1]
 
     def __len__(self) -> int:
@@ -80,6 +81,7 @@ class Ragged:
         return f"Ragged({self.values!r}, offsets={self.offsets!r})"
 
     def tolist(self) -> list[Any]:
+        """The rows as lists of Python values."""
         values = self.values.tolist()
         if isinstance(self.values, np.ndarray) and self.values.dtype == object:
             values = [v.tolist() if isinstance(v, np.ndarray) else v for v in values]

@@ -16,13 +16,14 @@ from feedmill.storage.progress import progress
 
 @dataclass(frozen=True)
 class Report:
-    """`records` counts the sound ones, and `problems` has a FormatError for each fault."""
+    """`records` counts the intact ones, and `problems` has a FormatError for each fault."""
 
     records: int
     problems: list[FormatError]
 
     @property
     def ok(self) -> bool:
+        """Whether there is no problem. It is also the report's truth value."""
         return not self.problems
 
     def __bool__(self) -> bool:

@@ -1,8 +1,6 @@
 """The loops that Python cannot run fast, in C, each with a NumPy twin that gives the same result.
 
-Only `active` and `jpeg_decoder` are public. Inside the package, call a kernel as
-`kernels.run.NAME(...)`; its contract is the docstring of its twin. Buffers are C-contiguous, and
-index arrays are int64.
+Only `active` and `jpeg_decoder` are public.
 """
 
 import contextlib
@@ -29,6 +27,8 @@ def _choose() -> ModuleType:
     return importlib.import_module(f"{__name__}.twins")
 
 
+# The package calls a kernel as `kernels.run.NAME(...)`. Its contract is the docstring of its twin.
+# Buffers are C-contiguous, and index arrays are int64.
 if TYPE_CHECKING:
     from feedmill.kernels import twins
 

@@ -22,7 +22,11 @@ def verify(
     storage_options: StorageOptions = None,
     **options: Any,
 ) -> Report:
-    """Check every byte of every split at `path`, in any format. Damage is reported, not raised."""
+    """Check every byte of every split at `path`, in any format. Damage is reported, not raised.
+
+    It decodes every image, and compares the checksums in the files and their sidecars. The result
+    has `ok`, `problems` and `records`. The other arguments are those of `open`.
+    """
     with using_options(storage_options):
         return _verify(path, format, options)
 

@@ -103,22 +103,26 @@ class _Message:
                 self._unknown += delimited(number, body)
 
     def MergeFromString(self, serialized: Any) -> int:
+        """Add what these bytes hold to the message, and return their number."""
         payload = as_bytes(serialized)
         self._read(payload)
         self.SetInParent()
         return len(payload)
 
     def ParseFromString(self, serialized: Any) -> int:
+        """Replace the message by what these bytes hold, and return their number."""
         self.Clear()
         return self.MergeFromString(serialized)
 
     @classmethod
     def FromString(cls, serialized: Any) -> Self:
+        """A new message from its wire form."""
         message = cls()
         message.MergeFromString(serialized)
         return message
 
     def MergeFrom(self, other: Self) -> None:
+        """Add another message's fields. Lists grow, and a map's entries are replaced."""
         if not isinstance(other, type(self)):
             raise TypeError(f"expected tf.train.{type(self).__name__}, not {type(other).__name__}")
         for name, field in other._present().items():
@@ -127,27 +131,33 @@ class _Message:
         self.SetInParent()
 
     def CopyFrom(self, other: Self) -> None:
+        """Replace the message by a copy of another."""
         if other is not self:
             self.Clear()
             self.MergeFrom(other)
 
     def Clear(self) -> None:
+        """Unset every field."""
         self._fields, self._unknown = {}, b""
         self.SetInParent()
 
     def ClearField(self, name: str) -> None:
+        """Unset one field."""
         self._check_name(name)
         self._fields.pop(name, None)
         self.SetInParent()
 
     def HasField(self, name: str) -> bool:
+        """Whether a field is set."""
         self._check_name(name)
         return name in self._present()
 
     def SetInParent(self) -> None:
+        """Count as set in the message that holds this one, even while empty."""
         self._marked = next(clock)
 
     def ByteSize(self) -> int:
+        """The length of the wire form."""
         return len(self.SerializeToString())
 
 
@@ -212,6 +222,7 @@ class Feature(_Message):
         return super()._present()
 
     def WhichOneof(self, oneof: str) -> str | None:
+        """The name of the list that is set, or None. `oneof` is "kind"."""
         if oneof != "kind":
             raise ValueError(f"Feature has no oneof {oneof!r}, only 'kind'")
         return next(iter(self._present()), None)

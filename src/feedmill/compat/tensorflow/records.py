@@ -71,12 +71,14 @@ class TFRecordWriter:
             self._writer.__exit__(*exception)
 
     def write(self, record: Any) -> None:
+        """Add one record."""
         self._writer.write(as_bytes(record))
 
     def flush(self) -> None:
         """Does nothing: the file appears whole, on `close`."""
 
     def close(self) -> None:
+        """Finish the file and make it appear."""
         self.__exit__(None, None, None)
 
 
@@ -87,6 +89,7 @@ class DatasetWriter:
         self._path, self._options = filename, TFRecordOptions(compression_type)
 
     def write(self, dataset: Iterable[Any]) -> None:
+        """Write each element, a serialized record, and finish the file."""
         with TFRecordWriter(self._path, self._options) as writer:
             for record in dataset:
                 writer.write(record)
