@@ -33,7 +33,7 @@ plugins:
           paths: [src]
           options:
             extensions: ["scripts/docs_hooks.py:FencedExamples"]
-            filters: ["!^_", "^__version__$"]
+            filters: ["!^_"]
             inherited_members: true
             merge_init_into_class: true
             separate_signature: true
