@@ -14,7 +14,7 @@ import feedmill as fm
 from feedmill import Field, Ragged
 from feedmill.core.columns import are_equal
 from feedmill.errors import FeedmillWarning
-from feedmill.formats.csv import reading, survey, text
+from feedmill.formats import line_shard, sampling, shard
 
 IMAGES = np.zeros((6, 8, 8), np.uint8)
 IMAGES[:, 1:-1, 1:-1] = np.random.default_rng(0).integers(0, 256, (6, 6, 6))
@@ -64,14 +64,15 @@ SPELLINGS = {
     "no last newline": lines(ROWS)[:-1],
     "bom": lines(ROWS).encode("utf-8-sig"),
     "utf-16": lines([NAMES, *ROWS], "\t", "\r\n").encode("utf-16"),
-    "utf-16 unmarked": lines(ROWS).encode("utf-16-be"),
+    "utf-16, big-endian": f"\ufeff{lines(ROWS)}".encode("utf-16-be"),
+    "utf-32": lines(ROWS).encode("utf-32"),
     "gzip": gzip.compress(lines(ROWS).encode("utf-16")),
 }
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_images_in_every_spelling(opened, spelling, monkeypatch):
-    monkeypatch.setattr(text, "_PIECE_BYTES", 97)
+    monkeypatch.setattr(line_shard, "PIECE_BYTES", 97)
     data = opened(SPELLINGS[spelling])
     assert data.schema == {"image": Field("uint8", (8, 8)), "label": Field("int64")}
     assert [row["label"] for row in data] == LABELS.tolist()
@@ -169,7 +170,7 @@ def test_a_bad_pixel_is_placed_and_can_be_skipped(opened, tmp_path, cell):
     assert caught.value.record == 3
     report = fm.verify(tmp_path / "a.csv")
     assert (report.records, len(report.problems)) == (5, 1)
-    with pytest.warns(FeedmillWarning, match="skipped 1 bad rows, the first in line 6"):
+    with pytest.warns(FeedmillWarning, match="left out 1 damaged record .* line 6"):
         data = opened(content, on_error="skip")
     assert_array_equal([row["image"] for row in data], np.delete(IMAGES, 3, 0))
 
@@ -204,16 +205,16 @@ def test_a_column_of_mostly_numbers_is_not_silently_text(opened):
 
 
 def test_a_row_beyond_the_sample_that_contradicts_it(opened, monkeypatch):
-    monkeypatch.setattr(text, "_PIECE_BYTES", 64)
-    monkeypatch.setattr(survey, "_WHOLE_BYTES", 100)
-    monkeypatch.setattr(survey, "_SAMPLE_BYTES", 100)
-    with pytest.raises(fm.FormatError, match=r"line 102.*Field\('int64', \(None,\)\)"):
-        opened("a,b\n" + "1,2\n" * 100 + ",2\n")[:]
+    monkeypatch.setattr(line_shard, "PIECE_BYTES", 64)
+    monkeypatch.setattr(sampling, "WHOLE_BYTES", 100)
+    monkeypatch.setattr(sampling, "SAMPLE_BYTES", 100)
+    with pytest.raises(fm.FormatError, match=r"line 9002.*Field\('int64', \(None,\)\)"):
+        opened("a,b\n" + "1,2\n" * 9000 + ",2\n")[:]
 
 
 def test_large_files_are_read_in_bounded_memory(tmp_path, monkeypatch, cache):
-    monkeypatch.setattr(reading, "_HELD_BYTES", 0)
-    monkeypatch.setattr(text, "_PIECE_BYTES", 1 << 16)
+    monkeypatch.setattr(shard, "HELD_BYTES", 0)
+    monkeypatch.setattr(line_shard, "PIECE_BYTES", 1 << 16)
     (tmp_path / "a.csv").write_text("n,t\n" + "".join(f"{n},{'x' * 4000}\n" for n in range(5000)))
     tracemalloc.start()
     try:

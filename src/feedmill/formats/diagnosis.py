@@ -4,6 +4,7 @@ import enum
 import re
 from typing import NamedTuple
 
+from feedmill.formats.lines import marked_encoding
 from feedmill.formats.registry import all_formats
 from feedmill.storage.compression import compression_of, unreadable_compression
 
@@ -82,6 +83,12 @@ def diagnose(head: bytes) -> Diagnosis | None:
 def content_kind(head: bytes) -> Content | None:
     found = diagnose(head)
     return found.content if found else None
+
+
+def other_than_text(head: bytes) -> Diagnosis | None:
+    """What a file is that should be text, if it is plainly something else."""
+    found = None if marked_encoding(head) in ("utf-16", "utf-32") else diagnose(head)
+    return None if found and found.content is Content.TEXT else found
 
 
 def describe(head: bytes) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ from feedmill.core.columns import Batch, join_batches
 from feedmill.core.field import Schema
 from feedmill.core.source import Chunk
 from feedmill.errors import FormatError, remedied_by
-from feedmill.formats import table_shard
+from feedmill.formats import sampling, table_shard
 from feedmill.formats.lines import START, Framing, Position, Records, TextFile
 from feedmill.formats.opening import checked
 from feedmill.formats.protocol import ReadRequest
@@ -143,6 +144,9 @@ class LineShard(TableShard):
                 if keeps and parsed and (left := left - size) >= 0 and self.memory.claim(size):
                     self._parsed.get(dict)[position] = parsed
                 yield found
+
+    def forget_survey(self) -> None:
+        self._parsed.get(dict).clear()
 
     def count(self) -> int:
         return int(self._piece_index()[-1, 0]) - len(self._skipped)
@@ -288,6 +292,25 @@ class LineShard(TableShard):
 
 def _halves(count: int) -> tuple[slice, slice]:
     return slice(count // 2), slice(count // 2, None)
+
+
+def surveyed(
+    own: Sequence[S],
+    others: Sequence[Sequence[S]],
+    look: Callable[[S, int | None], T],
+    request: ReadRequest,
+) -> tuple[list[T], bool]:
+    """`sampling.survey`. But skipping reads every row, and must not take a late type for damage."""
+    if not request.damage.goes_on:
+        return sampling.survey(own, others, look) if own else ([], False)
+    found = []
+    for shard in itertools.chain(own, *others):
+        try:
+            found.append(look(shard, None))
+        except FormatError:  # Checking the file reports it.
+            if list(own) == [shard]:
+                raise
+    return found, False
 
 
 def with_schema(shards: Sequence[S], schema: Schema, request: ReadRequest) -> list[S]:

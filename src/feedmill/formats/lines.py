@@ -57,7 +57,7 @@ class Records:
         parts = self.starts[rows], self.stops[rows], self.lines[rows]
         return Records(self.data, self.position, *parts)
 
-    def without(self, rows: Sequence[int]) -> "Records":
+    def without(self, rows: Sequence[int] | Array) -> "Records":
         return self[np.delete(np.arange(len(self)), rows)] if len(rows) else self
 
     def leading_bytes(self, skip: int = 0) -> Array:

@@ -1,11 +1,15 @@
 """CSV: images with a cell for each pixel, as MNIST is passed around, and ordinary tables.
 
-    text      bytes to records to cells, as RFC 4180 has it
-    cells     cells to typed values, and text that a spreadsheet will not run
+    quoting   where records end, and rows that RFC 4180 does not allow
+    cells     what one cell holds, and text that a spreadsheet will not run
     dialect   the delimiter, the title, the header and the decimal sign
     layout    which cells make which column
+    grid      records to cells, by pyarrow
+    numbers   many cells to numbers
+    parsing   cells to columns
+    shard     one file
     survey    the columns' types
-    parsing   records to a batch
+    opening   one split
 
 A file that `write` left with its sidecar needs no guess of any kind.
 """

@@ -1,17 +1,15 @@
-"""From cells to typed values, and text that a spreadsheet will not take for a formula."""
+"""What one cell holds, and text that a spreadsheet will not take for a formula."""
 
 import re
-from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from feedmill.casting import LossyCastError, cast
-from feedmill.kernels.codes import Array
-
 # Among numbers, these stand for no value. Among text they are text: NA is also Namibia.
 NO_NUMBER = frozenset(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N", "?"])
+NUMBER_KINDS = ("integer", "long", "whole", "fraction", "not finite", "padded", "huge")
+EXACT = 2**53  # Beyond it, a float64 may round an integer.
 BOOLEANS = {"true": True, "false": False}
 _FORMULA = re.compile(r"'*+(?:[\t\r\n]|\s*+[-=+@＝＋－＠])")
 _GROUPING = " '’\xa0\u202f"
@@ -29,11 +27,13 @@ _TO_PLAIN = {
     for point, group in (".,", ",.")
 }
 _FROM_FULL_WIDTH = str.maketrans("０１２３４５６７８９．－＋", "0123456789.-+")
-_PLAIN_CHARACTERS = re.compile(r"[-+0-9.eE]*")
+_LIST = re.compile(r"(0|[1-9][0-9]*)([, ](0|[1-9][0-9]*))+")
 
 
-def plain_number(cell: str, decimal: str) -> str | None:
-    """A number as Python spells it, or None for any other text."""
+def plain_number(cell: str, decimal: str | None) -> str | None:
+    """A number as Python spells it, or None. With no `decimal`, a comma is no part of a number."""
+    if decimal is None:
+        return None if "," in cell else plain_number(cell, ".")
     cell = cell if cell.isascii() else cell.translate(_FROM_FULL_WIDTH)
     return cell.translate(_TO_PLAIN[decimal]) if _NUMBERS[decimal].fullmatch(cell) else None
 
@@ -43,27 +43,44 @@ def is_number(cell: str) -> bool:
     return any(plain_number(cell, decimal) for decimal in _NUMBERS)
 
 
-def numbers(cells: Sequence[str], dtype: np.dtype[Any], decimal: str) -> Array:
-    """The cells' values. Raises LossyCastError for one that is no such number."""
-    if dtype.kind in "iuf" and decimal == "." and _PLAIN_CHARACTERS.fullmatch("".join(cells)):
-        convert, wide = (float, np.float64) if dtype.kind == "f" else (int, np.int64)
-        try:
-            values = np.fromiter(map(convert, cells), wide, len(cells))
-        except (ValueError, OverflowError):
-            pass
-        else:
-            if np.isfinite(values).all():
-                return cast(values, dtype)
-    found = []
-    for position, cell in enumerate(cells):
-        try:
-            found.append(_number(cell, dtype, decimal))
-        except (ValueError, ArithmeticError):
-            raise LossyCastError(cell, position) from None
-    return cast(np.array(found, None if dtype.kind in "fc" else dtype), dtype)
+def kind_of(cell: str, decimal: str | None) -> str:
+    """One of NUMBER_KINDS, or "empty", "no number", "boolean" or "text"."""
+    if cell in NO_NUMBER:
+        return "no number" if cell else "empty"
+    plain = plain_number(cell, decimal)
+    if plain is None:
+        return "boolean" if cell.lower() in BOOLEANS else "text"
+    digits = plain.lstrip("+-")
+    if digits.isalpha():
+        return "not finite"
+    if not digits.isdecimal():
+        if len(plain) >= 40 or re.search(r"(?i)e[-+]?\d{3}", plain):
+            return "fraction"
+        exact = Decimal(plain)
+        # Python and NumPy spell a float out only as far as its digits are exact.
+        if abs(exact) > EXACT and "e" not in digits.lower() and exact != Decimal(float(plain)):
+            return "huge"
+        return "whole" if exact == int(exact) else "fraction"
+    if (len(digits) > 1 and digits[0] == "0") or (plain[0] == "+" and len(digits) > 9):
+        return "padded"  # Such as a postal code or a phone number, of which a number loses a part.
+    if len(digits) > 19 or not -(2**63) <= int(plain) < 2**63:
+        return "huge"
+    return "long" if int(digits) > EXACT else "integer"
 
 
-def _number(cell: str, dtype: np.dtype[Any], decimal: str) -> Any:
+def list_traits(cell: str, decimal: str | None) -> list[str]:
+    """What speaks for and against a number with a comma or a space being a list of numbers."""
+    if not _LIST.fullmatch(cell):
+        return ["no list"]
+    first, *_, last = re.split("[, ]", cell)
+    if decimal == "," and "," in cell:
+        is_padded = len(last) > 1 and last.endswith("0")
+        return ["pair", "padded fraction" if is_padded else f"{min(len(last), 2)} decimals"]
+    return ["groups", "short group" if len(first) < 3 else f"{min(len(cell) // 4 + 1, 3)} groups"]
+
+
+def number(cell: str, dtype: np.dtype[Any], decimal: str | None) -> Any:
+    """A cell's value. Raises ValueError or ArithmeticError if it is no such number."""
     if dtype.kind == "c":
         return complex(cell)
     if dtype.kind == "b":
@@ -73,7 +90,9 @@ def _number(cell: str, dtype: np.dtype[Any], decimal: str) -> Any:
         raise ValueError
     exact = Decimal(plain)
     if dtype.kind == "f":
-        if exact.is_finite() and np.isinf(float(exact)):
+        with np.errstate(over="ignore"):
+            is_lost = np.isinf(dtype.type(float(exact))) or (exact and not float(exact))
+        if exact.is_finite() and is_lost:
             raise OverflowError
         return float(plain)
     if not np.iinfo(dtype).min <= exact <= np.iinfo(dtype).max or exact != int(exact):

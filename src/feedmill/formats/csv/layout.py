@@ -9,15 +9,17 @@ import numpy as np
 
 from feedmill import limits
 from feedmill.core.field import Field, Schema, fixed_size, listed
-from feedmill.errors import FormatError
+from feedmill.errors import FormatError, remedied_by
 from feedmill.formats.csv.cells import is_number, plain_number
 from feedmill.formats.csv.dialect import Options, Sample
 
 _PIXEL_NAME = re.compile(r"(?i)(pixel|pix|px)[ _.]?\d+(_\d+)*|(\d+)x(\d+)")
 _NUMBERED_NAME = re.compile(r"(?i)p?\d+")
+_PIXELS_IN_CELL = re.compile(r"[^\s,;\[\]()]+")
 _LABEL_NAMES = ("label", "labels", "class", "target", "digit", "y")
 _FEWEST_PIXELS = 16
 _SURELY_PIXELS = 64  # So many nameless or numbered columns are no ordinary table.
+_ROUNDING = 1e-3  # The most that float32 may change a pixel by.
 _AS_TABLE = "For a table of separate columns, pass image_shape=()."
 
 
@@ -32,6 +34,16 @@ class Layout(NamedTuple):
     spans: dict[str, Span]
     image: Field | None = None
     pixel_order: tuple[int, ...] | None = None  # Each pixel's cell, if the header has them mixed.
+    margins: tuple[str, ...] = ()  # Nameless columns that are empty in the first rows.
+    doubt: str | None = None  # A warning, if the image could as well be a table.
+
+    @property
+    def has_image_cell(self) -> bool:
+        """Whether all the pixels stand in one cell."""
+        if self.image is None:
+            return False
+        start, stop = self.spans["image"]
+        return stop - start < fixed_size(self.image.shape)
 
 
 def written_layout(schema: Schema) -> Layout:
@@ -47,38 +59,62 @@ def layout_of(sample: Sample, options: Options, path: str) -> Layout:
     width = sample.dialect.width
     names = sample.header or [""] * width
     label = _chosen_label(options.label, names, path)
-    pixels = _pixels(sample, options, label, path)
+    image_cell = _image_cell(sample, options)
+    pixels = image_cell or _pixels(sample, options, label, path)
+    outside = [i for i in range(width) if not (pixels and pixels.start <= i < pixels.stop)]
     # A spreadsheet's empty margin is no column.
-    used = [i for i in range(width) if names[i] or any(row[i] for row in sample.rows)]
-    others = [i for i in used if not (pixels and pixels.start <= i < pixels.stop)]
+    margins = {i for i in outside if not (names[i].strip() or any(row[i] for row in sample.rows))}
+    others = [i for i in outside if i not in margins]
     if pixels and options.label is None and len(others) == 1:
         is_label = sample.header is None or names[others[0]].lower() in _LABEL_NAMES
         label = others[0] if is_label else None
-    if len(others) > limits.FEATURES:
-        raise FormatError(
-            f"its {len(others):,} columns are more than the limit of {limits.FEATURES:,}. "
-            "To read them as one array, pass image_shape=.",
-            path,
+    if len(outside) > limits.FEATURES:
+        message = (
+            f"its {len(outside):,} columns are more than the limit of {limits.FEATURES:,}. "
+            "To read them as one array, pass image_shape=."
         )
+        raise remedied_by(FormatError(message, path), "image_shape")
     if not (others or pixels):
         raise FormatError("every cell here is empty. Write the file again.", path)
     spans = {"image": pixels} if pixels else {}
     copies: Counter[str] = Counter()
-    for i in others:
+    for i in outside:
         name = stem = "label" if i == label else names[i] or f"column{i}"
         while name in spans or (name == "label" and label not in (None, i)):
             copies[stem] += 1
             name = f"{stem}.{copies[stem]}"
         spans[name] = Span(i, i + 1)
+    layout = Layout(spans, margins=tuple(n for n, span in spans.items() if span.start in margins))
     if pixels is None:
-        return Layout(spans)
+        return layout
+    cells = [cell for row in sample.rows for cell in row[pixels.start : pixels.stop]]
+    if image_cell and options.image_shape:
+        dtype = _pixel_type(_PIXELS_IN_CELL.findall(" ".join(cells)), ".")
+        return layout._replace(image=Field(dtype, options.image_shape))
     places = [_numbers_in(name) for name in names[pixels.start : pixels.stop]]
     order = sorted(range(len(places)), key=places.__getitem__)
     is_mixed = order != sorted(order) and _named_pixels(names, label, path) == pixels
     shape = options.image_shape or _shape(sorted(places), path)
-    return Layout(
-        spans, Field(_pixel_type(sample, pixels), shape), tuple(order) if is_mixed else None
-    )
+    image, doubt = Field(_pixel_type(cells, sample.dialect.decimal), shape), None
+    if image.dtype != np.uint8 and not (
+        options.image_shape or _PIXEL_NAME.fullmatch(names[pixels.start])
+    ):
+        doubt = (
+            f"a row's {len(places)} numbers are read as one {image.dtype} image, although they are "
+            f"no bytes. If that is meant, pass image_shape={shape}. {_AS_TABLE}"
+        )
+    return layout._replace(image=image, pixel_order=tuple(order) if is_mixed else None, doubt=doubt)
+
+
+def _image_cell(sample: Sample, options: Options) -> Span | None:
+    """The first column whose cells mostly hold as many numbers as `image_shape` has pixels."""
+    wanted = math.prod(options.image_shape or ())
+    for place in range(sample.dialect.width if wanted > sample.dialect.width else 0):
+        found = (_PIXELS_IN_CELL.findall(row[place]) for row in sample.rows)
+        fitting = sum(len(cells) == wanted and is_number(cells[0]) for cells in found)
+        if 2 * fitting > len(sample.rows):
+            return Span(place, place + 1)
+    return None
 
 
 def _numbers_in(name: str) -> list[int]:
@@ -121,37 +157,37 @@ def _pixels(sample: Sample, options: Options, label: int | None, path: str) -> S
     if options.label is None and not fits(width - margin) and fits(width - margin - 1):
         label = _label_end(sample, margin)
         if label is None:
-            raise FormatError(
+            message = (
                 f"of a row's {width - margin} cells one is no pixel, but the values do not show "
                 "whether the label is the first or the last. Pass label='first' or label='last' "
-                "(--label).",
-                path,
+                "(--label)."
             )
+            raise remedied_by(FormatError(message, path), "label")
     is_open_ended = options.label is None and sample.has_empty_end and width - margin > 1
     if is_open_ended and fits(width - margin) and _label_end(sample, margin) is not None:
-        raise FormatError(
+        message = (
             "the rows seem to have a label, and an empty cell for their last pixel. Fill it in "
-            "or, if they hold only pixels, pass label='none'.",
-            path,
+            "or, if they hold only pixels, pass label='none'."
         )
+        raise remedied_by(FormatError(message, path), "label")
     span = Span(margin + (label == margin), width - (label == width - 1))
     if label in (None, margin, width - 1) and fits(span.stop - span.start):
         return span
     if wanted:
-        raise FormatError(
+        message = (
             f"image_shape={options.image_shape} has {wanted} pixels, but a row has {width} cells, "
-            "of which only the first or the last can be a label (label=).",
-            path,
+            "of which only the first or the last can be a label (label=)."
         )
+        raise remedied_by(FormatError(message, path), "image_shape", "label")
     if options.header is False and width < _SURELY_PIXELS:
         return None
-    raise FormatError(
+    message = (
         f"there is no header, and a row's {width} cells are no square image with or without a "
         "label. For images, pass image_shape=(height, width) or (height, width, channels) "
         "(--image-shape). "
-        f"{_AS_TABLE if width >= _SURELY_PIXELS else 'For a table, pass header=False.'}",
-        path,
+        f"{_AS_TABLE if width >= _SURELY_PIXELS else 'For a table, pass header=False.'}"
     )
+    raise remedied_by(FormatError(message, path), "image_shape", "header")
 
 
 def _named_pixels(names: list[str], label: int | None, path: str) -> Span | None:
@@ -161,7 +197,7 @@ def _named_pixels(names: list[str], label: int | None, path: str) -> Span | None
         if is_counted and (pattern is _PIXEL_NAME or _is_square(len(places))):  # Not years, say.
             if places[-1] - places[0] >= len(places):
                 message = f"other columns stand between the pixels. Move them aside. {_AS_TABLE}"
-                raise FormatError(message, path)
+                raise remedied_by(FormatError(message, path), "image_shape")
             return Span(places[0], places[-1] + 1)
     return None
 
@@ -174,14 +210,14 @@ def _shape(places: list[list[int]], path: str) -> tuple[int, ...]:
         return sides
     if math.isqrt(count) ** 2 == count:
         return (math.isqrt(count),) * 2
-    raise FormatError(
+    message = (
         f"its {count} pixel columns are no square image. Pass image_shape=(height, width) or "
-        f"(height, width, channels) (--image-shape). {_AS_TABLE}",
-        path,
+        f"(height, width, channels) (--image-shape). {_AS_TABLE}"
     )
+    raise remedied_by(FormatError(message, path), "image_shape")
 
 
-def _values(cells: list[str], decimal: str) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
+def _values(cells: list[str], decimal: str | None) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
     known = {cell: float(plain_number(cell, decimal) or "nan") for cell in set(cells)}
     return np.array([known[cell] for cell in cells], np.float64)
 
@@ -210,13 +246,15 @@ def _label_end(sample: Sample, first: int) -> int | None:
     return None
 
 
-def _pixel_type(sample: Sample, pixels: Span) -> str:
+def _pixel_type(cells: list[str], decimal: str | None) -> str:
     """Bytes, unless most values are none: a stray one is a bad cell, and must not hide."""
-    cells = [cell for row in sample.rows for cell in row[pixels.start : pixels.stop]]
-    values = _values(cells, sample.dialect.decimal)
+    values = _values(cells, decimal)
     values = values[np.isfinite(values) & (values != 0)]
     is_fraction = values != np.floor(values)
     is_other = is_fraction | (values < 0) | (values > 255)
     if is_other.sum() <= max(2, len(values) / 4):
         return "uint8"
-    return "float32" if is_fraction.any() else "int32"
+    if not is_fraction.any():
+        return "int32" if abs(values).max() < 2**31 else "int64"
+    with np.errstate(over="ignore"):
+        return "float32" if abs(values.astype(np.float32) - values).max() < _ROUNDING else "float64"

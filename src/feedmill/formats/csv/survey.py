@@ -1,138 +1,201 @@
 """The types of a table's columns, from what their cells hold."""
 
 import contextlib
-import hashlib
-import json
-import re
+import dataclasses
 from collections import Counter
-from collections.abc import Callable, Sequence
-from decimal import Decimal
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from feedmill.core.field import Field, Schema
 from feedmill.errors import warn
 from feedmill.formats.csv import cells
-from feedmill.formats.csv.parsing import BadRowError, Table
-from feedmill.formats.csv.text import Record, unquoted
-from feedmill.kernels.codes import Bytes
-from feedmill.storage import cache
+from feedmill.formats.csv.dialect import Options, doubt_about_comma, guess_decimal
+from feedmill.formats.csv.numbers import plain_numbers, plain_part
+from feedmill.formats.csv.parsing import NO_NUMBER
+from feedmill.formats.csv.shard import CsvShard
+from feedmill.formats.line_shard import BadRowsError, surveyed
+from feedmill.formats.lines import Records
+from feedmill.formats.protocol import ReadRequest
+from feedmill.kernels.codes import Array
 
-_VERSION = 1  # Of what is kept in the cache.
-_WORTH_CACHING_BYTES = 1 << 18
-_WHOLE_BYTES = 256 << 20  # Larger data is judged by the start of some of its files.
-_SAMPLE_BYTES = 16 << 20
-_SAMPLE_FILES = 16
-_INTEGERS = re.compile(r"(?:-?(?:0|[1-9][0-9]{0,14})\n)*+")
-_FRACTIONS = re.compile(r"(?:-?(?:0|[1-9][0-9]{0,14})\.[0-9]*[1-9]0*\n)*+")
-_NUMBER_KINDS = ("integer", "long", "whole", "fraction", "not finite", "padded", "huge")
-
-
-def remembered(table: Table, kind: str, key: object, compute: Callable[[], Bytes]) -> Bytes:
-    """What a pass over the file finds, kept in the cache unless the pass is quick."""
-    if table.text.file.size < _WORTH_CACHING_BYTES:
-        return compute()
-    described = repr((table.text.encoding, table.dialect, table.layout, key))
-    digest = hashlib.sha256(ascii(described).encode()).hexdigest()[:16]
-    entry = cache.CacheEntry([table.text.file], f"csv-{kind}-{digest}", version=_VERSION)
-    return entry.get_or_compute(compute)
+# A cell that does not match is text, and needs no closer look.
+_MAY_BE_NO_TEXT = (
+    r"(?i)^[-+−－＋]?([0-9０-９.．, '’\x{a0}\x{202f}]+(e[-+－＋]?[0-9０-９]+)?|nan|inf|infinity)$"
+    r"|^(true|false)$"
+)
+_EXAMPLES = 20
+_TRAITS_TRIED = 200
 
 
-def _kind(cell: str, decimal: str) -> str:
-    if cell in cells.NO_NUMBER:
-        return "no number" if cell else "empty"
-    plain = cells.plain_number(cell, decimal)
-    if plain is None:
-        return "boolean" if cell.lower() in cells.BOOLEANS else "text"
-    digits = plain.lstrip("+-")
-    if digits.isalpha():
-        return "not finite"
-    if not digits.isdecimal():
-        is_short = len(plain) < 40 and not re.search(r"(?i)e[-+]?\d{3}", plain)
-        return "whole" if is_short and Decimal(plain) == int(Decimal(plain)) else "fraction"
-    if len(digits) > 1 and digits[0] == "0":
-        return "padded"  # Such as a postal code, whose zeros a number would lose.
-    if len(digits) > 19 or not -(2**63) <= int(plain) < 2**63:
-        return "huge"
-    return "long" if int(digits) > 2**53 else "integer"
+@dataclasses.dataclass
+class _Tally:
+    """What one column's cells are."""
+
+    kinds: Counter[str] = dataclasses.field(default_factory=Counter)
+    traits: dict[str, str] = dataclasses.field(default_factory=dict)  # Each with a cell or a place.
+    examples: list[str] = dataclasses.field(
+        default_factory=list
+    )  # Numbers with a comma or a point.
+
+    def add(self, kinds: dict[str, int], traits: dict[str, str], examples: list[str]) -> None:
+        self.kinds.update(kinds)
+        if traits or examples:
+            self.traits = traits | self.traits
+            both = sorted({*self.examples, *examples}, key=lambda cell: ("," in cell, cell))
+            self.examples = (
+                both if len(both) <= 2 * _EXAMPLES else both[:_EXAMPLES] + both[-_EXAMPLES:]
+            )
+
+    def add_plain(self, strings: pa.Array, values: Array, decimal: str | None) -> None:
+        if values.dtype.kind == "i":
+            is_long = len(values) and max(int(values.max()), -int(values.min())) > cells.EXACT
+            self.kinds["long" if is_long else "integer"] += len(values)
+            return
+        place = int((values != np.floor(values)).argmax())
+        self.kinds["whole" if values[place].is_integer() else "fraction"] += len(values)
+        self.examples.append(strings[place].as_py())
+        for cell in set(strings[:_TRAITS_TRIED].to_pylist()) if decimal == "," else ():
+            self._add_traits(cell, decimal)
+
+    def add_others(self, strings: pa.Array, decimal: str | None) -> None:
+        is_doubtful = pc.or_(
+            pc.match_substring_regex(strings, _MAY_BE_NO_TEXT), pc.is_in(strings, NO_NUMBER)
+        )
+        distinct, counts = strings.filter(is_doubtful).value_counts().flatten()
+        self.kinds["text"] += is_doubtful.false_count
+        for cell, count in zip(distinct.to_pylist(), counts.to_pylist(), strict=True):
+            self.kinds[kind := cells.kind_of(cell, decimal)] += count
+            if kind in cells.NUMBER_KINDS:
+                self._add_traits(cell, decimal)
+                self.traits.setdefault(kind, cell)
+            elif decimal is None and "," in cell and cells.is_number(cell):
+                self.kinds["with comma"] += count
+                self.examples.append(cell)
+
+    def _add_traits(self, cell: str, decimal: str | None) -> None:
+        for trait in cells.list_traits(cell, decimal) if "," in cell or " " in cell else ():
+            self.traits.setdefault(trait, cell)
 
 
-def _count_kinds(texts: list[str], decimal: str) -> Counter[str]:
-    lines = "\n".join([*texts, ""])
-    if lines.count("\n") == len(texts):
-        if _INTEGERS.fullmatch(lines):
-            return Counter(integer=len(texts))
-        if decimal == "." and _FRACTIONS.fullmatch(lines):
-            return Counter(fraction=len(texts))
-    kinds: Counter[str] = Counter()
-    for text, count in Counter(texts).items():
-        kinds[_kind(text, decimal)] += count
-    return kinds
-
-
-def _sound_rows(table: Table, records: list[Record]) -> tuple[list[Record], list[list[str]]]:
-    """Less the records that cannot be split, which reading reports."""
+def _look(
+    shard: CsvShard, names: Sequence[str], records: Records
+) -> tuple[dict[str, _Tally], dict[str, Any] | None, int]:
+    """Each column's tally, and its values or cells. Reading reports the rows that do not split."""
+    decimal, is_sound = shard.dialect.decimal, True
     try:
-        return records, table.rows(records)
-    except BadRowError:
-        sound, rows = [], []
-        for record in records:
-            with contextlib.suppress(BadRowError):
-                rows += table.rows([record])
-                sound.append(record)
-        return sound, rows
-
-
-def _survey(table: Table, names: list[str], most_bytes: int | None) -> bytes:
-    """For each column, how many cells there are of each kind, and where the first text is."""
-    counts: dict[str, Counter[str]] = {name: Counter() for name in names}
-    first_text: dict[str, str] = {}
-    decimal = table.dialect.decimal
-    with contextlib.closing(table.records()) as pieces:
-        for piece in pieces:
-            records, rows = _sound_rows(table, piece)
-            for name in names:
-                span = table.layout.spans[name]
-                texts = list(map(unquoted, table.cells_of(rows, span)))
-                counts[name] += _count_kinds(texts, decimal)
-                if counts[name]["text"] and name not in first_text:
-                    at = next(i for i, text in enumerate(texts) if _kind(text, decimal) == "text")
-                    place = f"line {records[at].line}, column {span.start + 1}"
-                    first_text[name] = f"{place} is {texts[at]!r:.60}"
-            if most_bytes and piece[-1].offset > most_bytes:
+        grid = shard.grid(records)
+    except BadRowsError as error:
+        records, is_sound = records.without(list(error.reasons)), False
+        if not len(records):
+            return {}, None, 0
+        grid = shard.grid(records)
+    tallies, parsed = {name: _Tally() for name in names}, {}
+    for name, tally in tallies.items():
+        span = shard.layout.spans[name]
+        parsed[name] = strings = grid.cells(span)
+        if (values := plain_numbers(strings, decimal)) is not None:
+            tally.add_plain(strings, values, decimal)
+            parsed[name] = values
+            continue
+        strings = strings.fill_null("")
+        is_plain, values = plain_part(strings, decimal)
+        tally.add_plain(strings.filter(is_plain), values, decimal)
+        tally.add_others(strings.filter(~is_plain), decimal)
+        for row in np.flatnonzero(~is_plain) if tally.kinds["text"] else ():
+            if cells.kind_of(cell := strings[row].as_py(), decimal) == "text":
+                place = f"{shard.file.path}, line {records.lines[row]}, column {span.stop}"
+                tally.traits["text"] = f"{place} is {cell!r:.60}"
                 break
-    return json.dumps({name: [counts[name], first_text.get(name)] for name in names}).encode()
+    size = sum(column.nbytes for column in parsed.values())
+    return tallies, parsed if is_sound and not shard.layout.image else None, size
 
 
-def inferred_fields(tables: Sequence[Table], names: Sequence[str], is_thorough: bool) -> Schema:
-    """The Fields of some single-cell columns of the first table, judged over all that have them."""
-    most_bytes = None
-    if not is_thorough:
-        is_large = sum(table.text.file.size for table in tables) > _WHOLE_BYTES
-        tables = tables[:: -(-len(tables) // _SAMPLE_FILES)] if is_large else tables
-        most_bytes = _SAMPLE_BYTES if is_large else _WHOLE_BYTES
-    counts: dict[str, Counter[str]] = {name: Counter() for name in names}
-    first_text: dict[str, str] = {}
-    for table in tables:
-        for name, (kinds, place) in _surveyed(table, names, most_bytes).items():
-            counts[name].update(kinds)
-            if place:
-                first_text.setdefault(name, f"{table.text.file.path}, {place}")
-    has_image = tables[0].layout.image is not None
-    return {name: _field(name, counts[name], first_text.get(name), has_image) for name in names}
+def _tallies(
+    shards: Sequence[CsvShard],
+    others: Sequence[Sequence[CsvShard]],
+    names: Sequence[str],
+    request: ReadRequest,
+) -> tuple[dict[str, _Tally], bool]:
+    chosen = set(shards)
+
+    def of_file(shard: CsvShard, most_bytes: int | None) -> dict[str, Any]:
+        spans = shard.layout.spans
+        own = [
+            name for name in names if name in spans and spans[name].stop - spans[name].start == 1
+        ]
+
+        def compute() -> Any:
+            tallies = {name: _Tally() for name in own}
+            pieces = shard.survey(lambda rows: _look(shard, own, rows), most_bytes, shard in chosen)
+            with contextlib.closing(pieces):
+                for piece in pieces:
+                    for name, tally in piece.items():
+                        tallies[name].add(**vars(tally))
+            return {name: vars(tally) for name, tally in tallies.items()}, shard.empty_line
+
+        found, empty_line = shard.remembered("types", compute, own, most_bytes) if own else ({}, 0)
+        if empty_line:
+            shard.note_empty_row(empty_line)
+        return dict(found)
+
+    files, is_sample = surveyed(shards, others, of_file, request)
+    tallies = {name: _Tally() for name in names}
+    for found in files:
+        for name, parts in found.items():
+            tallies[name].add(**parts)
+    return tallies, is_sample
 
 
-def _surveyed(table: Table, names: Sequence[str], most_bytes: int | None) -> dict[str, Any]:
-    spans = table.layout.spans
-    own = [name for name in names if name in spans and spans[name].stop - spans[name].start == 1]
-    if not own:
-        return {}
-    found = remembered(table, "types", (own, most_bytes), lambda: _survey(table, own, most_bytes))
-    return dict(json.loads(bytes(found)))
+def inferred_fields(
+    shards: Sequence[CsvShard],
+    others: Sequence[Sequence[CsvShard]],
+    names: Sequence[str],
+    options: Options,
+    request: ReadRequest,
+) -> Schema:
+    """The Fields of some single-cell columns, judged over the other splits too.
+
+    A margin that stays empty gets none. A shard learns its decimal sign here if it shows late.
+    """
+    tallies, is_sample = _tallies(shards, others, names, request)
+    first, is_settled = shards[0], options.decimal is not None
+    late = [t for t in tallies.values() if t.kinds["with comma"] >= max(1, t.kinds["text"] * 0.9)]
+    if late:
+        decimal, doubtful = guess_decimal(
+            t.examples for t in tallies.values() if t.kinds["text"] <= 0 or t in late
+        )
+        if doubtful:
+            decimal, is_settled = "," if first.dialect.delimiter == ";" else ".", True
+            warn(
+                f"{first.file.path}: {doubt_about_comma(doubtful)} It is read as with {decimal!r}."
+            )
+        for shard in (s for group in (shards, *others) for s in group if not s.dialect.decimal):
+            shard.dialect = dataclasses.replace(shard.dialect, decimal=decimal)
+            shard.forget_survey()
+        tallies, is_sample = _tallies(shards, others, names, request)
+    if is_sample:
+        request.decisions.reasons["types"] = "judged by the first rows of some of the files"
+    # A semicolon is what spreadsheets divide cells with where the comma is the decimal sign.
+    is_usual = first.dialect.delimiter == ";" or any(
+        "no list" in t.traits for t in tallies.values()
+    )
+    fields = {}
+    for name, tally in tallies.items():
+        if name not in first.layout.margins or tally.kinds.total() > tally.kinds["empty"]:
+            fields[name] = field = _field(name, tally, first)
+            if field.dtype is not str and _holds_lists(name, tally, first, is_settled, is_usual):
+                fields[name] = Field(str, (None,) if tally.kinds["empty"] else ())
+    return fields
 
 
-def _field(name: str, kinds: Counter[str], first_text: str | None, has_image: bool) -> Field:
-    numbers, words = sum(kinds[kind] for kind in _NUMBER_KINDS), kinds["text"] + kinds["boolean"]
-    is_label = name == "label"
+def _field(name: str, tally: _Tally, shard: CsvShard) -> Field:
+    kinds, has_image = tally.kinds, shard.layout.image is not None
+    numbers = sum(kinds[kind] for kind in cells.NUMBER_KINDS)
+    words, is_label = kinds["text"] + kinds["boolean"], name == "label"
     is_inexact = kinds["long"] and kinds["whole"] + kinds["fraction"] + kinds["not finite"]
     is_code = (kinds["padded"] and not is_label) or kinds["huge"] or is_inexact
     # A few words among many numbers are bad cells, which reading reports.
@@ -141,14 +204,46 @@ def _field(name: str, kinds: Counter[str], first_text: str | None, has_image: bo
     if numbers and is_numeric and not is_code:
         is_float = kinds["fraction"] or (not is_label and kinds["whole"] + kinds["not finite"])
         dtype = "float64" if is_float else "int64"
+        if kinds["padded"] and not has_image:
+            warn(
+                f"{shard.file.path}: the label {tally.traits['padded']!r:.40} is read as a number. "
+                "Say what is meant: schema={'label': Field('int64')}, or Field(str) to keep it."
+            )
     elif kinds["boolean"] and not numbers and not kinds["text"]:
         dtype = "bool"
-    elif numbers > words and first_text and not is_code:
+    elif numbers > words and "text" in tally.traits and not is_code:
         warn(
-            f"{first_text}, so the column {name!r} is read as text, although most of its cells "
-            f"are numbers. Correct the cell, or say what is meant: schema={{{name!r}: Field(str)}}."
+            f"{tally.traits['text']}, so the column {name!r} is read as text, although most of its "
+            "cells are numbers. Correct the cell, or say what is meant: "
+            f"schema={{{name!r}: Field(str)}}."
         )
     elif is_label and not kinds.total():
         dtype = "int64"
     is_gappy = kinds["empty"] or (kinds["no number"] and dtype is not str)
     return Field(dtype, (None,) if is_gappy else ())
+
+
+def _holds_lists(
+    name: str, tally: _Tally, shard: CsvShard, is_settled: bool, is_usual: bool
+) -> bool:
+    """Whether numbers such as `4,10` or `101 202 303` are rather lists. It warns if in doubt."""
+    traits = tally.traits
+    example = traits.get("padded fraction") or traits.get("pair") or traits.get("groups")
+    if example is None or "no list" in traits or (is_settled and "," in example):
+        return False
+    if "pair" in traits:  # No program spells one number 4,10 and another 4,1.
+        seems_list = "padded fraction" in traits and "1 decimals" in traits
+        if is_usual and not seems_list:
+            return False
+        seems_list &= shard.dialect.delimiter != ";"
+    else:
+        seems_list = "3 groups" in traits and "short group" not in traits
+    as_number = f"schema={{{name!r}: Field('float64')}}"
+    if "," in example:
+        as_number = f"decimal={shard.dialect.decimal!r}"
+    warn(
+        f"{shard.file.path}: {example!r:.60} in the column {name!r} could be one number or a list, "
+        f"and is read as {'text' if seems_list else 'a number'}. For numbers pass {as_number}, "
+        f"and for text schema={{{name!r}: Field(str)}}."
+    )
+    return seems_list

@@ -15,11 +15,10 @@ from feedmill.core.columns import Batch
 from feedmill.core.field import Field, Schema, is_text, require_columns
 from feedmill.core.source import Source
 from feedmill.errors import FormatError, RowError, SchemaError, remedied_by
-from feedmill.formats import sampling
-from feedmill.formats.diagnosis import Content, diagnose
+from feedmill.formats.diagnosis import other_than_text
 from feedmill.formats.jsonl.kinds import Kinds, TooManyKeysError
 from feedmill.formats.jsonl.parsing import ObjectReader, table_of_type
-from feedmill.formats.line_shard import BadRowsError, LineShard, with_schema
+from feedmill.formats.line_shard import BadRowsError, LineShard, surveyed, with_schema
 from feedmill.formats.lines import Records, TextFile
 from feedmill.formats.opening import with_sidecars
 from feedmill.formats.protocol import ReadRequest
@@ -98,7 +97,7 @@ class JsonLinesShard(LineShard):
             )
             raise BadRowsError({error.row: reason}, "on_error", "schema") from None
 
-    def _by_python(self, records: Records, wanted: Collection[str] | None) -> pa.StructArray:
+    def _by_python(self, records: Records, wanted: tuple[str, ...] | None) -> pa.StructArray:
         objects, reasons = ObjectReader(wanted, self.as_text).read(records)
         if reasons:
             raise BadRowsError(reasons, "on_error")
@@ -192,21 +191,9 @@ def read(request: ReadRequest, encoding: str | None) -> Source:
 
 
 def _surveyed(shards: Sequence[JsonLinesShard], request: ReadRequest) -> tuple[Kinds, bool]:
-    def look(shard: JsonLinesShard, most_bytes: int | None) -> Kinds:
-        try:
-            return shard.find_kinds(most_bytes)
-        except FormatError:
-            if not request.damage.goes_on or len(shards) == 1:
-                raise
-            return Kinds()  # Checking the file reports it.
-
     whole = Kinds()
     try:
-        # Skipping reads every line anyway, and must not take a late key for damage.
-        if request.damage.goes_on:
-            found, is_sample = [look(shard, None) for shard in shards], False
-        else:
-            found, is_sample = sampling.survey(shards, (), look) if shards else ([], False)
+        found, is_sample = surveyed(shards, (), JsonLinesShard.find_kinds, request)
         for kinds in found:
             whole.merge(kinds)
         if sum(not own.members and not own.items for _, own in whole.walk()) <= limits.FEATURES:
@@ -265,8 +252,7 @@ def _first_columns(shards: Sequence[JsonLinesShard]) -> Schema:
             kinds.add_values(objects)
             if columns := _fields(kinds, kinds.arrow_type(_NO_KEYS)):
                 return columns
-            found = diagnose(peek(shard.file)[1])
-            if found and found.content is not Content.TEXT:
+            if found := other_than_text(peek(shard.file)[1]):
                 raise FormatError(f"this is not JSON Lines. It is {found.words}.", shard.file.path)
             first = "".join(
                 f" In line {records.lines[0]}{reasons[0]}" for _ in reasons.keys() & {0}

@@ -1,0 +1,124 @@
+"""Quotation marks: where records end, and the cells of a row that RFC 4180 does not allow.
+
+pyarrow parses rows that follow the RFC. Files also have `a, "b, c"` and `"5" nail`, where it would
+split the one and drop the marks of the other, so such rows are divided by a pattern.
+"""
+
+import functools
+import re
+
+import numpy as np
+
+from feedmill import limits
+from feedmill.kernels.codes import Array, Ints
+
+# What is taken off the ends of an unquoted cell.
+SPACES = " \t\xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+UNCLOSED = (
+    "a quotation mark opens a cell and none closes it. Either the file is cut short, or the cell "
+    'should be written like """5"" nails".'
+)
+_QUOTE = ord('"')
+
+
+def _cell_pattern(delimiter: str) -> str:
+    rest, space = f"[^{re.escape(delimiter)}\r\n]*+", "" if delimiter == " " else " *+"
+    return f'(?:{space}"(?:[^"]++|"")*+"{rest}|(?!{space}"){rest})'
+
+
+@functools.cache
+def _row_pattern(delimiter: str) -> re.Pattern[bytes]:
+    cell = _cell_pattern(delimiter)
+    return re.compile(rf"{cell}(?:{re.escape(delimiter)}{cell})*+(?![^\r\n])".encode())
+
+
+@functools.cache
+def _cell_finder(delimiter: str) -> re.Pattern[str]:
+    return re.compile(f"{re.escape(delimiter)}({_cell_pattern(delimiter)})")
+
+
+@functools.cache
+def _empty_pattern(delimiter: str) -> re.Pattern[bytes]:
+    # 1A is how DOS ended a file.
+    return re.compile(rf'(?:[ \t\x1a{re.escape(delimiter)}]++|""(?!"))*+'.encode())
+
+
+def is_empty(row: bytes, delimiter: str) -> bool:
+    """Whether a row is blank, or has only empty cells."""
+    return _empty_pattern(delimiter).fullmatch(row) is not None
+
+
+def is_closed(row: bytes, delimiter: str) -> bool:
+    return b'"' not in row or _row_pattern(delimiter).fullmatch(row) is not None
+
+
+def quotes_in(data: bytes) -> Ints:
+    return np.flatnonzero(np.frombuffer(data, np.uint8) == _QUOTE)
+
+
+def is_standard(data: bytes, quotes: Ints, delimiter: str) -> bool:
+    """Whether every quotation mark begins a cell, ends one, or is doubled inside one."""
+    array = np.frombuffer(data, np.uint8)
+    is_edge = byte_set(f'"\r\n{delimiter}')
+    before, after = (
+        array.take(quotes[::2] - 1, mode="clip"),
+        array.take(quotes[1::2] + 1, mode="clip"),
+    )
+    return bool(is_edge[before].all() and is_edge[after].all())
+
+
+@functools.cache
+def byte_set(characters: str) -> Array:
+    """A table that is true at these characters' codes."""
+    return np.isin(np.arange(256), list(characters.encode()))
+
+
+def last_lines(delimiter: str, data: bytes, ends: Ints, is_last: bool) -> Ints:
+    """The lines that end records. One whose quotation mark never closes is a record by itself."""
+    if b'"' not in data:
+        return np.arange(len(ends))
+    quotes = quotes_in(data)
+
+    def is_hopeless(line: int) -> bool:
+        size = len(data) - (ends[line - 1] if line else 0)
+        return is_last or size > limits.CSV_ROW_BYTES or len(ends) - line > limits.CSV_ROW_PARTS
+
+    before = np.searchsorted(quotes, ends)
+    if is_standard(data, quotes, delimiter):
+        lasts = np.flatnonzero(before % 2 == 0)
+        following = int(lasts[-1]) + 1 if len(lasts) else 0
+        if following == len(ends) or not is_hopeless(following):
+            return lasts
+    is_end, match = np.ones(len(ends), bool), _row_pattern(delimiter).match
+    bounds, following = [0, *ends.tolist()], 0
+    for line in np.flatnonzero(np.diff(before, prepend=0)).tolist():
+        if line < following:
+            continue
+        row = match(data, bounds[line])
+        if row is None and not is_hopeless(line):
+            is_end[line:] = False
+            break
+        if row and row.end() >= bounds[line + 1]:
+            last = int(np.searchsorted(ends, row.end(), "right"))
+            last -= is_last and last == len(ends)
+            is_end[line:last], following = False, last + 1
+    return np.flatnonzero(is_end)
+
+
+def split(row: str, delimiter: str) -> list[str]:
+    """A record's cells, with their quotation marks."""
+    if '"' not in row:
+        return row.split(delimiter)
+    return _cell_finder(delimiter).findall(delimiter + row)
+
+
+def unquoted(cell: str) -> str:
+    """A cell's text. Only quotation marks keep the space around it."""
+    cell = cell.strip(SPACES)
+    if len(cell) > 1 and cell[0] == '"' == cell[-1] and '"' not in cell[1:-1].replace('""', ""):
+        return cell[1:-1].replace('""', '"')
+    return cell
+
+
+def has_stray_quote(cell: str) -> bool:
+    return '"' in cell and unquoted(cell) == cell.strip(SPACES)
