@@ -2,11 +2,14 @@
 
 import os
 import sys
+import sysconfig
 from glob import glob
 
 from setuptools import Extension, setup
 
 C = "src/feedmill/kernels/c"
+# Free-threaded Python has no stable ABI, so there each version gets a build of its own.
+STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 def extension(name, sources, **options):
@@ -14,11 +17,13 @@ def extension(name, sources, **options):
         f"feedmill.kernels.{name}",
         sources=sorted(sources),
         depends=sorted(glob(f"{C}/**/*.h", recursive=True)),
-        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        define_macros=[
+            ("Py_LIMITED_API", "0x030B0000") if STABLE_ABI else ("Py_GIL_DISABLED", "1")
+        ],
         extra_compile_args=(
             ["/std:c11"] if sys.platform == "win32" else ["-std=c11", "-O3", "-fvisibility=hidden"]
         ),
-        py_limited_api=True,
+        py_limited_api=STABLE_ABI,
         optional=True,
         **options,
     )
@@ -43,5 +48,5 @@ setup(
         extension("_native", glob(f"{C}/*.c")),
         extension("_turbo", [*glob(f"{C}/turbo/*.c"), *resampler], **libjpeg()),
     ],
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    options={"bdist_wheel": {"py_limited_api": "cp311"} if STABLE_ABI else {}},
 )

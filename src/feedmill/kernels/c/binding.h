@@ -12,6 +12,21 @@
 #define METHOD(name) {#name, name, METH_VARARGS, NULL}
 #define RELEASE(views) release(views, sizeof(views) / sizeof(views)[0])
 
+/* The kernels' only static state is tables and CPU features, set before the first call and then only
+ * read. So they need no GIL. (use_cpu_features writes, but only tests call it.) */
+static PyModuleDef_Slot module_slots[] = {
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {0, NULL},
+};
+
+/* True once for each extension. A module imported anew must leave alone what running kernels read. */
+static inline bool is_first_import(void) {
+    static bool was_imported;
+    return !was_imported && (was_imported = true);
+}
+
 static inline void release(Py_buffer *views, size_t count) {
     for (size_t i = 0; i < count; i++) PyBuffer_Release(&views[i]);
 }

@@ -419,11 +419,14 @@ static PyMethodDef methods[] = {
 };
 
 static struct PyModuleDef definition = {
-    .m_base = PyModuleDef_HEAD_INIT, .m_name = "feedmill.kernels._native", .m_methods = methods};
+    .m_base = PyModuleDef_HEAD_INIT, .m_name = "feedmill.kernels._native", .m_methods = methods,
+    .m_slots = module_slots};
 
 PyMODINIT_FUNC PyInit__native(void) {
-    fm_crc32c_init();
-    fm_png_init();
-    fm_detect_cpu(true);
+    if (is_first_import()) {
+        fm_crc32c_init();
+        fm_png_init();
+        fm_detect_cpu(true);
+    }
     return PyModuleDef_Init(&definition);
 }

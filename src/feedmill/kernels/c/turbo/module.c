@@ -27,9 +27,10 @@ BINDING(decode_jpegs) {
 static PyMethodDef methods[] = {METHOD(decode_jpegs), {NULL, NULL, 0, NULL}};
 
 static struct PyModuleDef definition = {
-    .m_base = PyModuleDef_HEAD_INIT, .m_name = "feedmill.kernels._turbo", .m_methods = methods};
+    .m_base = PyModuleDef_HEAD_INIT, .m_name = "feedmill.kernels._turbo", .m_methods = methods,
+    .m_slots = module_slots};
 
 PyMODINIT_FUNC PyInit__turbo(void) {
-    fm_detect_cpu(true);
+    if (is_first_import()) fm_detect_cpu(true);
     return PyModuleDef_Init(&definition);
 }
