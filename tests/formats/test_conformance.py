@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from racing import race
 from remote_servers import FileServer
 
 import feedmill as fm
@@ -168,6 +169,24 @@ def test_take_agrees_with_scan(tmp_path, monkeypatch, format, held):
     for name in sample:
         alone = opened(format, tmp_path, columns=[name])
         assert all_rows(fm.Loader(alone, 25)) == rows_of({name: sample[name]})
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@every_format
+def test_threads_may_all_be_the_first_to_read(tmp_path, format, compression):
+    options = {"compression": compression} if compression and FORMATS[format].suffixes else {}
+    try:
+        sample, _ = make(format, tmp_path, shards_for(format), **options)
+    except ValueError:
+        sample, _ = make(format, tmp_path, shards_for(format))
+    expected, dataset = rows_of(sample), opened(format, tmp_path)
+
+    def read(number):
+        if number % 4:
+            return rows_of(dataset[np.arange(ROWS)[::-1]])[::-1]
+        return all_rows(fm.Loader(dataset, 7))
+
+    assert race(read) == [expected] * 8
 
 
 @pytest.mark.parametrize("compression", ["gzip", "zstd"])

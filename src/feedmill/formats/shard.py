@@ -1,6 +1,7 @@
 """`Shard`: one file of a dataset, as its format reads it."""
 
 import contextlib
+import threading
 from collections.abc import Generator, Sequence
 
 import numpy as np
@@ -24,10 +25,12 @@ class MemoryBudget:
 
     def __init__(self) -> None:
         self._left = 2 * HELD_BYTES
+        self._lock: Lazy[threading.Lock] = Lazy(per_process=True)
 
     def claim(self, size: int) -> bool:
-        is_granted = size <= min(HELD_BYTES, self._left)
-        self._left -= size if is_granted else 0
+        with self._lock.get(threading.Lock):
+            is_granted = size <= min(HELD_BYTES, self._left)
+            self._left -= size if is_granted else 0
         return is_granted
 
 

@@ -54,6 +54,7 @@ class StoredArray(Shard, ABC):
         self.is_fortran = is_fortran
         self._content = unpacked.seekable(file, compression, expected_size=offset + self.data_size)
         self.is_packed = self._content is not file
+        self._is_granted: Lazy[bool] = Lazy()
         self._bytes: Lazy[Array] = Lazy()
         self._sound_content: Lazy[File] = Lazy()
 
@@ -80,7 +81,9 @@ class StoredArray(Shard, ABC):
     @functools.cached_property
     def is_held(self) -> bool:
         is_slow = self.is_packed and not self.is_damaged
-        return self.is_fortran or (is_slow and self.memory.claim(self.offset + self.data_size))
+        # Since Python 3.12, several threads may run a cached property. Only one may claim.
+        claim = functools.partial(self.memory.claim, self.offset + self.data_size)
+        return self.is_fortran or (is_slow and self._is_granted.get(claim))
 
     @property
     def prefers_scan(self) -> bool:

@@ -158,9 +158,16 @@ class _Zip(_ListedArchive):
                 self._members[path] = _ZipMember(self, path, number, entries[number])
 
     def opened(self) -> "zipfile.ZipFile":
+        return self._opened.get(self._open)
+
+    def _open(self) -> "zipfile.ZipFile":
         import zipfile
 
-        return self._opened.get(lambda: zipfile.ZipFile(seekable(self.file, None).stream()))
+        opened = zipfile.ZipFile(seekable(self.file, None).stream())
+        # zipfile counts its open members with no lock, and fails an assertion if the count runs
+        # out. With no GIL it drifts. For a stream that zipfile was given, it serves nothing else.
+        vars(opened)["_fileRefCnt"] = 1 << 62
+        return opened
 
 
 class _ZipMember(Member):

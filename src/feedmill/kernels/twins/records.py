@@ -3,8 +3,7 @@
 import functools
 import re
 import struct
-
-import google_crc32c
+from collections.abc import Callable
 
 from feedmill.kernels import codes
 from feedmill.kernels.codes import FRAME_SIZE, HEADER_SIZE, Bytes, Ints, view
@@ -16,13 +15,22 @@ _FOOTER = struct.Struct("<I")
 _SMALL_LENGTH = re.compile(rb"(?=.{4}\0\0\0\0.{4})", re.DOTALL)
 
 
+@functools.cache
+def _extender() -> Callable[[int, bytes], int]:
+    """Imported late: where it has no wheel, as on free-threaded Python, importing it warns."""
+    import google_crc32c
+
+    extend: Callable[[int, bytes], int] = google_crc32c.extend
+    return extend
+
+
 def crc32c(data: Bytes, crc: int = 0, /) -> int:
     """The CRC-32C of `data`, continued from that of what came before."""
-    return int(google_crc32c.extend(crc, bytes(view(data))))
+    return _extender()(crc, bytes(view(data)))
 
 
 def _masked_crc(data: bytes) -> int:
-    return masked(google_crc32c.value(data))
+    return masked(_extender()(0, data))
 
 
 @functools.lru_cache(maxsize=4096)
