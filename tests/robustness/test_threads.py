@@ -8,7 +8,6 @@ import sysconfig
 import zipfile
 
 import numpy as np
-import pytest
 from PIL import Image
 from racing import race
 
