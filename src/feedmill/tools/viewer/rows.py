@@ -3,6 +3,7 @@
 import base64
 import functools
 import io
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -32,6 +33,7 @@ _CELL_LETTERS, _FULL_LETTERS, _FULL_VALUES = 160, 200_000, 4096
 _ROWS_AT_ONCE = 8  # Few, since each may have a mask of many megapixels.
 
 _fonts = functools.cache(lambda size: Fonts(size=size))
+_drawing = threading.Lock()  # FreeType lets one thread at a time use a font.
 
 
 class Rows:
@@ -146,7 +148,9 @@ class Rows:
         image = fitted(as_uint8([pixels])[0], shown)
         if marks is not None:
             # Names must stay legible when the page shrinks the picture.
-            draw_marks(image, marks, _fonts(15 if side else max(13, max(image.size) // 120 * 2)))
+            font_size = 15 if side else max(13, max(image.size) // 120 * 2)
+            with _drawing:
+                draw_marks(image, marks, _fonts(font_size))
         is_large = max(size) > (side or _LOSSLESS_SIDE)
         is_photo = is_large and pixels.shape[2] % 2 and name not in self._masks
         return {
