@@ -14,7 +14,8 @@ import feedmill as fm
 from feedmill import Field, Ragged
 from feedmill.core.columns import are_equal
 from feedmill.errors import FeedmillWarning
-from feedmill.formats import line_shard, sampling, shard
+from feedmill.formats import sampling, shard
+from feedmill.formats.tables import line_shard
 
 IMAGES = np.zeros((6, 8, 8), np.uint8)
 IMAGES[:, 1:-1, 1:-1] = np.random.default_rng(0).integers(0, 256, (6, 6, 6))

@@ -10,8 +10,8 @@ import pytest
 
 from feedmill.core.arrow.survey import merged_tables
 from feedmill.core.dataset import dataset_of
-from feedmill.formats import column_store, table_shard
 from feedmill.formats.sharded_source import ShardedSource
+from feedmill.formats.tables import column_store, table_shard
 from feedmill.storage import cache
 from feedmill.storage.files import LocalFile
 

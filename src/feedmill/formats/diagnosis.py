@@ -1,10 +1,10 @@
 """Saying what a file really is, when it is not what was expected."""
 
+import codecs
 import enum
 import re
 from typing import NamedTuple
 
-from feedmill.formats.lines import marked_encoding
 from feedmill.formats.registry import all_formats
 from feedmill.storage.compression import compression_of, unreadable_compression
 
@@ -87,7 +87,8 @@ def content_kind(head: bytes) -> Content | None:
 
 def other_than_text(head: bytes) -> Diagnosis | None:
     """What a file is that should be text, if it is plainly something else."""
-    found = None if marked_encoding(head) in ("utf-16", "utf-32") else diagnose(head)
+    is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
+    found = None if is_wide else diagnose(head)
     return None if found and found.content is Content.TEXT else found
 
 

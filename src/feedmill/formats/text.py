@@ -7,11 +7,11 @@ from feedmill.core.columns import Batch
 from feedmill.core.field import Field, Schema, require_columns
 from feedmill.core.source import Source
 from feedmill.formats.finding import by_split, with_splits
-from feedmill.formats.line_shard import BadRowsError, LineShard, with_schema
-from feedmill.formats.lines import Records, TextFile, not_encoded
 from feedmill.formats.opening import with_sidecars
 from feedmill.formats.protocol import Format, ReadRequest, Splits
 from feedmill.formats.sharded_source import ShardedSource
+from feedmill.formats.tables.line_shard import BadRowsError, LineShard, with_schema
+from feedmill.formats.tables.lines import Records, TextFile, not_encoded
 from feedmill.storage.compression import without_suffix
 from feedmill.storage.places import SIDECAR_SUFFIX, Place
 

@@ -15,8 +15,9 @@ from remote_servers import FileServer
 import feedmill as fm
 from feedmill import Field, limits
 from feedmill.errors import FeedmillWarning, remedies_of
-from feedmill.formats import row_groups, sampling, table_shard
+from feedmill.formats import sampling
 from feedmill.formats.arrow import shard as arrow_shard
+from feedmill.formats.tables import row_groups, table_shard
 from feedmill.storage.bombs import LimitError
 
 RANDOM = np.random.default_rng(0)

@@ -12,7 +12,6 @@ from typing import Any
 
 from feedmill.core.source import Source
 from feedmill.errors import FormatError
-from feedmill.formats import hub
 from feedmill.formats.arrow.writing import (
     CODECS,
     INFO,
@@ -26,7 +25,8 @@ from feedmill.formats.opening import with_sidecars
 from feedmill.formats.protocol import Format, ReadRequest, Splits, WriteRequest
 from feedmill.formats.shard_writing import write_shards
 from feedmill.formats.sidecar import read_json
-from feedmill.formats.tables import open_tables
+from feedmill.formats.tables import hub
+from feedmill.formats.tables.opening import open_tables
 from feedmill.formats.write_input import WriteInput
 from feedmill.storage.files import File
 from feedmill.storage.places import Place

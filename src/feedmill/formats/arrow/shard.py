@@ -12,9 +12,9 @@ from feedmill.errors import FormatError
 from feedmill.formats.arrow import messages
 from feedmill.formats.arrow.messages import DICTIONARY, RECORD_BATCH, SCHEMA, Layout, Message
 from feedmill.formats.arrow.windows import column_windows
-from feedmill.formats.row_groups import BATCH_BYTES, ArrowInput, RowGroupShard
 from feedmill.formats.sidecar import Sidecar
-from feedmill.formats.table_shard import SMALL_FILE_BYTES
+from feedmill.formats.tables.row_groups import BATCH_BYTES, ArrowInput, RowGroupShard
+from feedmill.formats.tables.table_shard import SMALL_FILE_BYTES
 from feedmill.kernels.codes import Ints
 from feedmill.storage.bombs import check_held, check_unpacked
 from feedmill.storage.files import File

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from feedmill.formats.arrow.messages import Layout
-from feedmill.formats.row_groups import ArrowInput
+from feedmill.formats.tables.row_groups import ArrowInput
 
 Window: TypeAlias = Callable[[int, int], pa.Array]  # Takes a start and a stop.
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from feedmill.core.field import Schema
 from feedmill.errors import FormatError
-from feedmill.formats.arrow_writing import TableWriter, hub_schema
 from feedmill.formats.protocol import WriteRequest
 from feedmill.formats.sidecar import read_json
+from feedmill.formats.tables.arrow_writing import TableWriter, hub_schema
 from feedmill.formats.write_input import WriteInput
 from feedmill.storage.drafts import Draft, Sink, Written, hidden_path
 from feedmill.storage.volumes import volume_of
@@ -52,7 +52,7 @@ class SavedFolderWriter(ArrowWriter):
 
         # `datasets` keeps the results of its maps under the fingerprint.
         content = repr([(file.size, file.crc32c, file.head_crc32c) for file in files])
-        state = {
+        state: dict[str, object] = {
             "_data_files": [{"filename": os.path.basename(file.path)} for file in files],
             "_fingerprint": hashlib.sha256(content.encode()).hexdigest()[:16],
             "_format_columns": None,

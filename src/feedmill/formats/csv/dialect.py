@@ -14,7 +14,7 @@ from feedmill.errors import FormatError, remedied_by
 from feedmill.formats.csv import quoting
 from feedmill.formats.csv.cells import NO_NUMBER, is_number, plain_number
 from feedmill.formats.csv.quoting import split, unquoted
-from feedmill.formats.lines import Framing, TextFile, not_encoded
+from feedmill.formats.tables.lines import Framing, TextFile, not_encoded
 from feedmill.storage.bombs import LimitError
 
 DELIMITERS = "\t;,|"  # Of two that fit, the first is meant: a comma may be a decimal sign.

@@ -11,8 +11,8 @@ from feedmill import limits
 from feedmill.formats.csv import quoting
 from feedmill.formats.csv.dialect import Dialect
 from feedmill.formats.csv.layout import Span
-from feedmill.formats.line_shard import BadRowsError
-from feedmill.formats.lines import Records, is_utf8, not_encoded
+from feedmill.formats.tables.line_shard import BadRowsError
+from feedmill.formats.tables.lines import Records, is_utf8, not_encoded
 
 
 class Grid:

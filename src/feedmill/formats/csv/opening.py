@@ -13,11 +13,11 @@ from feedmill.formats.csv.layout import Layout, layout_of, written_layout
 from feedmill.formats.csv.shard import CsvShard, CsvSource
 from feedmill.formats.csv.survey import inferred_fields
 from feedmill.formats.diagnosis import Content, other_than_text
-from feedmill.formats.line_shard import with_schema
-from feedmill.formats.lines import TextFile
 from feedmill.formats.opening import sidecars_of, with_sidecars
 from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.sidecar import Sidecar
+from feedmill.formats.tables.line_shard import with_schema
+from feedmill.formats.tables.lines import TextFile
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage.compression import peek
 from feedmill.storage.files import File

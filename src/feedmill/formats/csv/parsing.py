@@ -15,7 +15,7 @@ from feedmill.formats.csv import cells
 from feedmill.formats.csv.dialect import Dialect
 from feedmill.formats.csv.layout import Span
 from feedmill.formats.csv.numbers import numbers_of
-from feedmill.formats.line_shard import BadRowsError
+from feedmill.formats.tables.line_shard import BadRowsError
 from feedmill.kernels.codes import Array, offsets_of
 
 NO_NUMBER = pa.array(sorted(cells.NO_NUMBER))

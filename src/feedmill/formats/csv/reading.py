@@ -11,8 +11,8 @@ from feedmill.formats.csv.quoting import split
 from feedmill.formats.diagnosis import other_than_text
 from feedmill.formats.finding import written_as
 from feedmill.formats.label_file import with_label_file
-from feedmill.formats.lines import checked_encoding, marked_encoding
 from feedmill.formats.protocol import ReadRequest
+from feedmill.formats.tables.lines import checked_encoding, marked_encoding
 from feedmill.storage.compression import peek
 from feedmill.storage.files import File
 from feedmill.storage.places import PathArgument

@@ -15,10 +15,10 @@ from feedmill.formats.csv.grid import Grid, grid_of
 from feedmill.formats.csv.layout import Layout
 from feedmill.formats.csv.numbers import narrowed
 from feedmill.formats.csv.parsing import Target, column_of, pixels_of
-from feedmill.formats.line_shard import BadRowsError, LineShard
-from feedmill.formats.lines import Records, TextFile
 from feedmill.formats.sharded_source import ShardedSource
 from feedmill.formats.sidecar import Sidecar
+from feedmill.formats.tables.line_shard import BadRowsError, LineShard
+from feedmill.formats.tables.lines import Records, TextFile
 from feedmill.storage.files import sample_digest
 
 _ARRAY_CELLS = 32  # From this width on, an array's cells are parsed as one column.

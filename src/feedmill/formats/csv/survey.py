@@ -17,9 +17,9 @@ from feedmill.formats.csv.dialect import Options, doubt_about_comma, guess_decim
 from feedmill.formats.csv.numbers import plain_numbers, plain_part
 from feedmill.formats.csv.parsing import NO_NUMBER
 from feedmill.formats.csv.shard import CsvShard
-from feedmill.formats.line_shard import BadRowsError, surveyed
-from feedmill.formats.lines import Records
 from feedmill.formats.protocol import ReadRequest
+from feedmill.formats.tables.line_shard import BadRowsError, surveyed
+from feedmill.formats.tables.lines import Records
 from feedmill.kernels.codes import Array
 
 # A cell that does not match is text, and needs no closer look.

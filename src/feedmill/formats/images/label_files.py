@@ -17,10 +17,10 @@ from feedmill.formats.images.coco import looks_like_coco, read_coco
 from feedmill.formats.images.lists import class_names_in, is_number, lines_of, read_list
 from feedmill.formats.images.matching import NameIndex
 from feedmill.formats.images.names import is_image_name
-from feedmill.formats.lines import marked_encoding
 from feedmill.formats.protocol import Format, ReadRequest
 from feedmill.formats.reading import read_source
 from feedmill.formats.registry import format_by_suffix, format_named
+from feedmill.formats.tables.lines import marked_encoding
 from feedmill.storage.compression import open_stream, peek, without_suffix
 from feedmill.storage.files import File
 from feedmill.storage.listing import Listing

@@ -4,10 +4,10 @@ import json
 import re
 
 from feedmill.formats.finding import by_split, is_worth_a_look, with_splits
-from feedmill.formats.lines import marked_encoding
 from feedmill.formats.protocol import Splits
 from feedmill.formats.registry import format_by_suffix
 from feedmill.formats.sampling import spread
+from feedmill.formats.tables.lines import marked_encoding
 from feedmill.storage.compression import peek, without_suffix
 from feedmill.storage.files import File
 from feedmill.storage.places import SIDECAR_SUFFIX, Place

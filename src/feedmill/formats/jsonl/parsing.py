@@ -16,7 +16,7 @@ import pyarrow.json
 
 from feedmill import limits
 from feedmill.formats.jsonl.kinds import EXACT_INTEGERS
-from feedmill.formats.lines import Records, is_utf8, not_encoded
+from feedmill.formats.tables.lines import Records, is_utf8, not_encoded
 
 _REMEDY = "Correct the line, or pass on_error='skip'."
 

@@ -18,12 +18,12 @@ from feedmill.errors import FormatError, RowError, SchemaError, remedied_by
 from feedmill.formats.diagnosis import other_than_text
 from feedmill.formats.jsonl.kinds import Kinds, TooManyKeysError
 from feedmill.formats.jsonl.parsing import ObjectReader, table_of_type
-from feedmill.formats.line_shard import BadRowsError, LineShard, surveyed, with_schema
-from feedmill.formats.lines import Records, TextFile
 from feedmill.formats.opening import with_sidecars
 from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.shard import fitted
 from feedmill.formats.sharded_source import ShardedSource
+from feedmill.formats.tables.line_shard import BadRowsError, LineShard, surveyed, with_schema
+from feedmill.formats.tables.lines import Records, TextFile
 from feedmill.storage.compression import peek
 
 _FIRST_LINES = 16  # Python reads these, for a first type to give to pyarrow.

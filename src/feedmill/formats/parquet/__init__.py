@@ -5,14 +5,14 @@ that lists them and ends with `PAR1`. A page may have a CRC-32, which is then ch
 """
 
 from feedmill.core.source import Source
-from feedmill.formats import hub
 from feedmill.formats.finding import files_of
 from feedmill.formats.opening import with_sidecars
 from feedmill.formats.parquet import delta
 from feedmill.formats.parquet.partitions import partition_columns, values_in_paths
 from feedmill.formats.parquet.writing import CODECS, ParquetWriter
 from feedmill.formats.protocol import Format, ReadRequest, Splits
-from feedmill.formats.tables import open_tables
+from feedmill.formats.tables import hub
+from feedmill.formats.tables.opening import open_tables
 from feedmill.storage.files import File
 from feedmill.storage.places import Place
 

@@ -13,9 +13,9 @@ from feedmill.core.field import Schema
 from feedmill.errors import FormatError
 from feedmill.formats.parquet import int96
 from feedmill.formats.parquet.partitions import Partition
-from feedmill.formats.row_groups import BATCH_BYTES, ArrowInput, RowGroupShard
 from feedmill.formats.sidecar import Sidecar
-from feedmill.formats.table_shard import SMALL_FILE_BYTES
+from feedmill.formats.tables.row_groups import BATCH_BYTES, ArrowInput, RowGroupShard
+from feedmill.formats.tables.table_shard import SMALL_FILE_BYTES
 from feedmill.kernels.codes import Ints
 from feedmill.storage.bombs import check_held, check_unpacked
 from feedmill.storage.files import File

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
-from feedmill.formats.arrow_writing import TableWriter
 from feedmill.formats.protocol import WriteRequest
+from feedmill.formats.tables.arrow_writing import TableWriter
 from feedmill.formats.write_input import WriteInput
 
 if TYPE_CHECKING:

@@ -17,9 +17,9 @@ from feedmill.core.decoding import encoded_field
 from feedmill.core.field import IMAGE_ENCODINGS, Schema
 from feedmill.core.source import Chunk
 from feedmill.errors import RowError
-from feedmill.formats import column_store
 from feedmill.formats.shard import Shard, fitted
 from feedmill.formats.sidecar import Sidecar
+from feedmill.formats.tables import column_store
 from feedmill.kernels.codes import Ints
 from feedmill.storage import cache
 from feedmill.storage.drafts import Draft
@@ -41,7 +41,7 @@ _LOOKUP_SHARE = 0.25  # And the share of its rows that they may pass over in all
 class TableShard(Shard):
     """A format overrides `record_batches`, and `count` and `block_starts` where they are cheap.
 
-    Open such shards with `tables.open_tables`. A scan keeps nothing. For random access, a small
+    Open such shards with `opening.open_tables`. A scan keeps nothing. For random access, a small
     file is held in memory and any other is copied into the cache once, so that rows are gathered
     from there. The first few single rows are found by scanning, since a glance needs no copy.
     """

@@ -13,13 +13,14 @@ from feedmill.core.columns import Batch, join_batches
 from feedmill.core.field import Schema
 from feedmill.core.source import Chunk
 from feedmill.errors import FormatError, remedied_by
-from feedmill.formats import sampling, table_shard
-from feedmill.formats.lines import START, Framing, Position, Records, TextFile
+from feedmill.formats import sampling
 from feedmill.formats.opening import checked
 from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.shard import HELD_BYTES, fitted
 from feedmill.formats.sidecar import Sidecar
-from feedmill.formats.table_shard import TableShard
+from feedmill.formats.tables import table_shard
+from feedmill.formats.tables.lines import START, Framing, Position, Records, TextFile
+from feedmill.formats.tables.table_shard import TableShard
 from feedmill.kernels.codes import Ints
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage.compression import CutShortError

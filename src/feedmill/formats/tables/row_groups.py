@@ -20,7 +20,7 @@ from feedmill.core.field import Schema, listed
 from feedmill.errors import FeedmillError, FormatError, RowError, SchemaError, remedied_by
 from feedmill.formats.diagnosis import describe
 from feedmill.formats.sidecar import Sidecar, schema_from_json, schema_to_json
-from feedmill.formats.table_shard import SMALL_FILE_BYTES, TableShard
+from feedmill.formats.tables.table_shard import SMALL_FILE_BYTES, TableShard
 from feedmill.kernels.codes import Ints, offsets_of
 from feedmill.storage.bombs import check_held, check_unpacked
 from feedmill.storage.compression import peek, without_suffix

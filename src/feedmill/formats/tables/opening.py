@@ -11,11 +11,11 @@ from feedmill.formats import sampling
 from feedmill.formats.opening import checked, without_bad_rows
 from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.sharded_source import ShardedSource
-from feedmill.formats.table_shard import TableShard
+from feedmill.formats.tables.table_shard import TableShard
 
 
 def open_tables(shards: Sequence[TableShard], request: ReadRequest) -> Source:
-    """For `Format.read`, with a shard for each of `opening.with_sidecars(request)`."""
+    """For `Format.read`, with a shard for each of `with_sidecars(request)`."""
     for shard in shards:
         shard.wanted = request.columns
     shards = checked(shards, request)
