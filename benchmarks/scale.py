@@ -41,11 +41,24 @@ def epoch(folder, shuffle):
     return sum(len(b["label"]) for b in fm.Loader(fm.open(folder / "in"), 256, shuffle=shuffle))
 
 
+def set_page_cache(folder, is_warm):
+    """Have all of the files in the page cache, or none of them."""
+    for path in (folder / "in").iterdir():
+        with open(path, "rb", buffering=0) as file:
+            os.fsync(file.fileno())
+            while is_warm and file.read(1 << 20):
+                pass
+            if not is_warm:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+COLD = "shuffled, cold"
 JOBS = {
     "first batch": lambda folder: next(iter(fm.Loader(fm.open(folder / "in"), 256))),
     "index": lambda folder: command_line(["index", f"{folder}/in"]),
     "second open": lambda folder: len(fm.open(folder / "in")),
     "shuffled epoch": lambda folder: epoch(folder, True),
+    COLD: lambda folder: epoch(folder, True),
     "blocks epoch": lambda folder: epoch(folder, "blocks"),
     "verify": lambda folder: command_line(["verify", f"{folder}/in"]),
     "convert": lambda folder: command_line(["convert", f"{folder}/in", f"{folder}/out/b.tfrecord"]),
@@ -87,6 +100,7 @@ def main(root, *cases):
                 continue
             make(folder, *CASES[case])
             for name in JOBS:  # A process each, so that each has its own peak.
+                set_page_cache(folder, is_warm=name != COLD)
                 job = [sys.executable, "-m", "benchmarks.scale", "--job", name, folder]
                 output = subprocess.run(job, check=True, stdout=subprocess.PIPE, text=True).stdout
                 print(f"{case:6} {name:15} {output.splitlines()[-1]}", flush=True)

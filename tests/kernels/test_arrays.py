@@ -42,6 +42,22 @@ def test_neighbours_in_a_file_go_to_their_own_targets(run, descriptor):
     assert out.tolist() == DATA[[2, 3, 0, 1]].tolist()
 
 
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="the page cache cannot be emptied")
+def test_ranges_that_are_not_in_the_page_cache(run, tmp_path):
+    rng = np.random.default_rng(0)
+    data = rng.bytes(1 << 20)
+    starts, sizes = rng.integers(0, len(data) - 99, 200), rng.integers(0, 99, 200)
+    out = np.empty(sizes.sum(), np.uint8)
+    with open(tmp_path / "cold", "w+b", buffering=0) as file:
+        file.write(data)
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        descriptors = np.full(200, file.fileno())
+        answer = run.read_ranges(descriptors, starts, sizes, out, np.cumsum(sizes) - sizes)
+    assert answer == (codes.OK, 200, 0)
+    assert out.tobytes() == b"".join(data[a : a + n] for a, n in zip(starts, sizes, strict=True))
+
+
 def test_failed_reads_say_which_range(run, descriptor, tmp_path):
     out, sizes, targets = np.zeros(20, np.uint8), ints(10, 10), ints(0, 10)
     answer = run.read_ranges(np.full(2, descriptor), ints(0, 5995), sizes, out, targets)

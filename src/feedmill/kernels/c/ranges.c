@@ -1,11 +1,13 @@
 /* Collecting many ranges of files, or of memory, into one buffer. */
 #define _XOPEN_SOURCE 700
+#define _GNU_SOURCE
 #define _FILE_OFFSET_BITS 64
 #include "kernels.h"
 
 #include <errno.h>
 
 enum { LARGEST_READ = 1 << 30, PREFETCH_ROWS = 4, PREFETCH_BYTES = 1024, CACHE_LINE = 64 };
+enum { READS_PER_PROBE = 64 };
 
 #ifdef _WIN32
 #include <io.h>
@@ -19,6 +21,8 @@ static int64_t read_at(int descriptor, uint8_t *out, size_t size, int64_t offset
     return GetLastError() == ERROR_HANDLE_EOF ? 0 : -1;
 }
 #else
+#include <fcntl.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 static int64_t read_at(int descriptor, uint8_t *out, size_t size, int64_t offset) {
@@ -26,11 +30,32 @@ static int64_t read_at(int descriptor, uint8_t *out, size_t size, int64_t offset
 }
 #endif
 
+/* If range `first` is not in the page cache, asks for it and all later ones, and returns true.
+   The disk then works on many at once, where a read at a time would wait for each. */
+static bool request_if_uncached(fm_ints descriptors, fm_spans ranges, size_t first) {
+#ifdef RWF_NOWAIT
+    uint8_t byte;
+    struct iovec into = {&byte, 1};
+    if (preadv2((int)descriptors.at[first], &into, 1, ranges.starts[first], RWF_NOWAIT) >= 0 ||
+        errno != EAGAIN)
+        return false;
+    for (size_t i = first; i < ranges.count; i++)
+        if (ranges.sizes[i] > 0) /* A size of 0 would ask for the rest of the file. */
+            posix_fadvise((int)descriptors.at[i], ranges.starts[i], ranges.sizes[i],
+                          POSIX_FADV_WILLNEED);
+    return true;
+#else
+    (void)descriptors, (void)ranges, (void)first;
+    return false;
+#endif
+}
+
 fm_result fm_read_ranges(fm_ints descriptors, fm_spans ranges, fm_bytes out, fm_ints targets,
                          int *os_error) {
     if (descriptors.count != ranges.count || targets.count != ranges.count)
         return (fm_result){FM_OUT_OF_BOUNDS, 0};
-    for (size_t i = 0; i < ranges.count; i++) {
+    bool are_requested = false;
+    for (size_t i = 0, reads = 0; i < ranges.count; i++, reads++) {
         int64_t offset = ranges.starts[i], size = ranges.sizes[i], target = targets.at[i];
         size_t first = i;
         if (!fm_inside(target, size, out.size) || !fm_inside(offset, size, INT64_MAX))
@@ -41,6 +66,8 @@ fm_result fm_read_ranges(fm_ints descriptors, fm_spans ranges, fm_bytes out, fm_
                fm_inside(target + size, ranges.sizes[i + 1], out.size) &&
                fm_inside(offset + size, ranges.sizes[i + 1], INT64_MAX))
             size += ranges.sizes[++i];
+        if (!are_requested && reads % READS_PER_PROBE == 0 && i + 1 < ranges.count)
+            are_requested = request_if_uncached(descriptors, ranges, i + 1);
         while (size > 0) {
             size_t part = size < LARGEST_READ ? (size_t)size : LARGEST_READ;
             int64_t got = read_at((int)descriptors.at[first], out.data + target, part, offset);
