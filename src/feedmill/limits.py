@@ -17,6 +17,8 @@ METADATA_BYTES = 64 << 20
 """A sidecar or another JSON description."""
 HELD_BYTES = 8 << 30
 """What can only be read whole: a pickle, or a compressed CIFAR archive."""
+PATTERN_PATHS = 1_000_000
+"""Paths that a pattern with braces stands for."""
 LINE_BYTES = 64 << 20
 """One line of JSON Lines or of plain text."""
 CSV_ROW_BYTES = 64 << 20

@@ -9,6 +9,7 @@ import numpy as np
 from feedmill.core import columns as ops
 from feedmill.core.columns import Batch
 from feedmill.core.source import Chunk, Source, digest
+from feedmill.errors import FeedmillError
 from feedmill.kernels.codes import Ints
 
 
@@ -78,4 +79,10 @@ class SelectedSource(Source):
 
 def _pick(chunk: Chunk, rows: Ints, start: int, stop: int) -> Batch:
     rows = rows[start:stop]
-    return ops.take_batch(chunk.read(int(rows[0]), int(rows[-1]) + 1), rows - rows[0])
+    try:
+        return ops.take_batch(chunk.read(int(rows[0]), int(rows[-1]) + 1), rows - rows[0])
+    except FeedmillError:  # The fault may lie in a row that is left out.
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+        if len(runs) == 1:
+            raise
+    return ops.join_batches([_pick(chunk, run, 0, len(run)) for run in runs])

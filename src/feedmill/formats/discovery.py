@@ -46,7 +46,9 @@ class Found(NamedTuple):
         if self.place.kind == "file" and self.place.stored[0].path in taken:
             return []
         taken.update(used, (file.path for file in self.companions))
-        others = (file for file in self.place.files if file.path not in taken)
+        is_unopened = self.format.reads_archives and self.place.kind == "list"
+        files = self.place.stored if is_unopened else self.place.files
+        others = (file for file in files if file.path not in taken)
         return [file for file in others if not file.name.endswith(SIDECAR_SUFFIX)]
 
 
@@ -57,7 +59,7 @@ def discover(
 
     `options` are those of `open`, of which some, such as `pattern`, decide the splits.
     """
-    options = options or {}
+    options = {**(options or {}), "format": format}
     guessed = tuple(one for one in all_formats() if one.is_guessed)
     formats = guessed if format is None else (format_named(format),)
     place, is_asked_for = locate(path, options.get("encoding")), format is not None
@@ -68,6 +70,8 @@ def discover(
     rest = place.without(tuple(end for one in all_formats() for end in one.exclusive_suffixes))
     matched = functools.cache(lambda: matching(rest, options["pattern"]))
     for one in formats:
+        if claims and claims[0].format.reads_archives and place.kind in ("file", "list"):
+            break
         if claims and place.kind == "file" and not _may_rival(one, claims[0]):
             continue
         if pattern is None or "pattern" in one.find_options:
@@ -177,7 +181,10 @@ def _nothing_found(place: Place, format: str | None) -> FormatError:
     kind = f"{format} data" if format else f"in a known format ({', '.join(FORMAT_NAMES)})"
     head = peek(files[0])[1]
     is_nested = first and content_kind(head) is Content.ARCHIVE
-    remedy = " An archive is read only if it is named by itself." * bool(is_nested)
+    remedy = (
+        " An archive is read only if it is named by itself. For tars that are shards of one "
+        "dataset, pass format='webdataset'."
+    ) * bool(is_nested)
     return FormatError(
         f"this is not {kind}.{first} {describe(head)}{remedy}",
         place.path,

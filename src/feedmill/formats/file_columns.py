@@ -29,7 +29,7 @@ class CapturedSplits(AnnotatedSplits):
 
 
 def relative_path(place: Place, file: File) -> str:
-    return "/".join(place.parts(file))
+    return "/".join(place.parts(file)) or file.name
 
 
 def matching(place: Place, pattern: str) -> tuple[Place, dict[str, dict[str, str]]]:

@@ -90,7 +90,7 @@ def with_sidecars(request: ReadRequest) -> Described:
     check_fit(described, request)
     is_chosen = not request.place.is_tree or isinstance(request.splits, AnnotatedSplits)
     foreign = [file for file, sidecar in described if sidecar is None]
-    if not is_chosen and (pair := unrelated_files(foreign, request.place)):
+    if not is_chosen and foreign[1:] and (pair := unrelated_files(foreign, request.place)):
         warn(
             f"{request.place.path}: {len(described):,} files are read as one dataset, although "
             f"their names say that they may not belong together, such as {pair[0].path} and "

@@ -91,6 +91,10 @@ class Writer(ABC):
     def encode(self, batch: Batch) -> Any:
         """A batch as a piece for `write_file`. Any thread may call it. It may raise RowError."""
 
+    def encode_at(self, batch: Batch, first: int) -> Any:
+        """`encode`, for a format that needs the number of the batch's first row."""
+        return self.encode(batch)
+
     @abstractmethod
     def write_file(self, pieces: Iterator[Any], out: BinaryIO) -> Any:
         """Write all the pieces, of which there may be none. What it returns goes to `describe`."""
@@ -124,6 +128,7 @@ class Format:
     is_guessed: bool = True  # Whether it is ever chosen without `format=`.
     # The endings of files that no other format need look at in a folder, which may hold millions.
     exclusive_suffixes: tuple[str, ...] = ()
+    reads_archives: bool = False  # Whether its files are archives, not to be opened once claimed.
     # Whether such files also lie around beside other data, as tables and pictures do.
     may_be_stray: bool = False
     # Whether another format in the same folder is read, with a warning, where neither prevails.

@@ -8,6 +8,7 @@ from feedmill.formats.protocol import Format
 # A single file goes to the first format that claims it. So those that look at an archive as a
 # whole stand before those that look inside, and those that are plain text come last.
 FORMAT_NAMES = (
+    "webdataset",
     "cifar",
     "tfrecord",
     "idx",

@@ -107,7 +107,7 @@ def _write_some(
     sizes = [b - a for a, b in itertools.pairwise([*cuts.starts, 2**63])]
 
     def encode(batch: Batch, first: int) -> tuple[int, Any]:
-        return row_count(batch), writer.encode(batch)
+        return row_count(batch), writer.encode_at(batch, first)
 
     with contextlib.closing(data.batches(encode, cuts)) as pieces:
         return [

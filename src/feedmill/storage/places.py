@@ -1,4 +1,4 @@
-"""From what a user types (a file, folder, archive, glob, shard spec or list) to Files."""
+"""From what a user types (a file, folder, archive, glob, braces, shard spec or list) to Files."""
 
 import dataclasses
 import errno
@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias, cast
 import numpy as np
 
 from feedmill.errors import FormatError
-from feedmill.storage import archives, shards
+from feedmill.storage import archives, braces, shards
 from feedmill.storage.compression import refuse_unreadable_suffix, without_suffix
 from feedmill.storage.files import File, LocalFile
 from feedmill.storage.listing import Listing, walk
@@ -41,6 +41,7 @@ class Place:
     kind: Literal["file", "folder", "pattern", "list"]
     stored: Sequence[File]  # As they are on disk: an archive is still one file.
     encoding: str | None = None  # Of the names in an archive, unless it marks them as UTF-8.
+    items: tuple["Place", ...] = ()  # Of a list, whose archives are opened only for `files`.
 
     @functools.cached_property
     def is_archive(self) -> bool:
@@ -56,6 +57,8 @@ class Place:
     @functools.cached_property
     def files(self) -> Sequence[File]:
         """The files in natural order, with an archive's members in its stead."""
+        if self.items:
+            return tuple(file for item in self.items for file in item.files)
         if not self.is_archive:
             return self.stored
         inside = archives.members(self.stored[0], self.encoding)
@@ -118,13 +121,8 @@ def locate(paths: Paths, encoding: str | None = None) -> Place:
     """
     is_one = isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable)
     texts = list(map(as_path, cast(Iterable[PathArgument], [paths] if is_one else paths)))
-    remote = {}
-    if addresses := list(filter(urls.is_url, texts)):
-        from feedmill.storage.remote.places import locate_all
-
-        remote = {address: Place(*found) for address, found in locate_all(addresses).items()}
-    places = [remote.get(text) or _locate_one(text, encoding) for text in texts]
-    places = [dataclasses.replace(place, encoding=encoding) for place in places]
+    texts = [path for text in texts for path in _without_braces(text, encoding)]
+    places = [dataclasses.replace(p, encoding=encoding) for p in _locate_each(texts, encoding)]
     if not places:
         raise ValueError("the list of paths is empty")
     for place in places:
@@ -133,7 +131,28 @@ def locate(paths: Paths, encoding: str | None = None) -> Place:
     if len(places) == 1:
         return places[0]
     label = f"{places[0].path} and {len(places) - 1} more"
-    return Place(label, "list", tuple(file for place in places for file in place.files), encoding)
+    stored = tuple(file for place in places for file in place.stored)
+    return Place(label, "list", stored, encoding, tuple(places))
+
+
+def _locate_each(texts: list[str], encoding: str | None) -> list[Place]:
+    remote = {}
+    if addresses := list(filter(urls.is_url, texts)):
+        from feedmill.storage.remote.places import locate_all
+
+        remote = {address: Place(*found) for address, found in locate_all(addresses).items()}
+    return [remote.get(text) or _locate_one(text, encoding) for text in texts]
+
+
+def _without_braces(text: str, encoding: str | None) -> list[str]:
+    if braces.is_pattern(text):
+        try:
+            _locate_each([text], encoding)
+        except ConnectionError:
+            raise
+        except OSError:
+            return list(map(as_path, braces.expanded(text)))
+    return [text]
 
 
 def locate_file(path: PathArgument) -> File:
