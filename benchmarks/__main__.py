@@ -58,6 +58,7 @@ def describe_machine():
         "torch",
         "paddlepaddle",
         "tfrecord",
+        "webdataset",
         "grain",
     )
     versions = ", ".join(f"{name} {installed[name].version}" for name in names if name in installed)

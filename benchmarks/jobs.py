@@ -126,6 +126,9 @@ JOBS = {
     "photos-augment": _augmentation_job(
         "photos", photos.write_folder, 2, 4, augmentation.classified, augmentation.torch_classified
     ),
+    "photos-tar": _photo_job(
+        "photo-tars", photos.write_tars, 2.5, 4, Peer("webdataset", photos.webdataset_tars)
+    ),
     "photos-tfrecord": _photo_job(
         "photos.tfrecord", photos.write_tfrecord, 1.6, 2.5, Peer("tf.data", photos.tf_records)
     ),

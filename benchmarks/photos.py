@@ -5,6 +5,7 @@ The recipe is ImageNet's: a full shuffle, a random resized crop to 224 pixels, a
 
 import io
 import os
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from benchmarks.checks import Output
 from benchmarks.inputs import BATCH, write_examples
 from feedmill import transforms
 
-COUNT, CLASSES, SIDE = 4096, 10, 224
+COUNT, CLASSES, SIDE, TARS = 4096, 10, 224, 8
 RECIPE = (transforms.random_resized_crop(SIDE), transforms.random_flip())
 # Width and height, as they are common in ImageNet.
 _SIZES = [(500, 375), (500, 375), (375, 500), (500, 333)]
@@ -64,6 +65,19 @@ def write_folder(path):
 
 def write_tfrecord(path):
     write_examples(path, ({"image": blob, "label": [label]} for blob, label in rows()))
+
+
+def write_tars(path):
+    path.mkdir()
+    samples = rows()
+    for shard, numbers in enumerate(np.array_split(np.arange(COUNT), TARS)):
+        with tarfile.open(path / f"{shard:06}.tar", "w", format=tarfile.USTAR_FORMAT) as archive:
+            for number in numbers:
+                blob, label = samples[number]
+                for field, content in (("cls", b"%d" % label), ("jpg", blob)):
+                    member = tarfile.TarInfo(f"{number:07}.{field}")
+                    member.size = len(content)
+                    archive.addfile(member, io.BytesIO(content))
 
 
 def make(write, inputs, name):
@@ -139,6 +153,16 @@ def torch_folder(inputs):
     return torch_workers(
         ImageFolder(inputs / "photos", pillow_recipe()), batch_size=BATCH, shuffle=True
     )
+
+
+def webdataset_tars(inputs):
+    """It shuffles the shards and a buffer of 1,000 samples, where feedmill shuffles fully."""
+    import webdataset
+
+    recipe, paths = pillow_recipe(), sorted(map(str, (inputs / "photo-tars").glob("*.tar")))
+    samples = webdataset.WebDataset(paths, shardshuffle=TARS).shuffle(1000).to_tuple("jpg", "cls")
+    samples = samples.map_tuple(lambda jpg: recipe(Image.open(io.BytesIO(jpg)).convert("RGB")), int)
+    return torch_workers(samples.batched(BATCH), batch_size=None)
 
 
 def tf_records(inputs):

@@ -255,5 +255,46 @@ class Numpy:
         opened({name: data}, name, format="numpy")
 
 
-_KINDS = (Example, Png, Jpeg, Resample, Framing, Metadata, Pickle, Csv, Idx, Cifar, Tensor, Numpy)
+class WebDataset:
+    """An input is a tar, whose checksums are mended, or else a field's name and its content."""
+
+    def seeds(self):
+        content = written(samples.MIXED, "a.tar")["a.tar"]
+        yield from (content, gzip.compress(content))
+        yield b'json {"a": [{"b": 1, "c": [0.5]}, {"b": null}], "d": {"e": "f"}}'
+        yield from (b"cls 12", "txt é".encode(), b"png " + encoded(PIXELS[0], "P"))
+        yield b"json.gz " + gzip.compress(b"[[1], []]")
+        for array in Numpy().seeds():
+            yield (b"npz " if array.startswith(b"PK") else b"npy ") + array
+
+    def check(self, data):
+        field, _, content = data.partition(b" ")
+        if field in (b"json", b"json.gz", b"cls", b"txt", b"png", b"npy", b"npz"):
+            name = field.decode()
+            data = samples.tar({f"0.{name}": content, "1.cls": b"1", f"2.{name}": content})
+        blocks = [data[at : at + 512] for at in range(0, len(data), 512)]
+        opened({"a.tar": b"".join(map(_with_checksum, blocks))}, "a.tar", format="webdataset")
+
+
+def _with_checksum(block):
+    if block[257:262] != b"ustar":
+        return block
+    return block[:148] + b"%06o\0 " % sum(block[:148] + b" " * 8 + block[156:]) + block[156:]
+
+
+_KINDS = (
+    Example,
+    Png,
+    Jpeg,
+    Resample,
+    Framing,
+    Metadata,
+    Pickle,
+    Csv,
+    Idx,
+    Cifar,
+    Tensor,
+    Numpy,
+    WebDataset,
+)
 HARNESSES = {kind.__name__.lower(): kind() for kind in _KINDS}

@@ -2,6 +2,7 @@
 
 import io
 import json
+import tarfile
 
 import numpy as np
 from PIL import Image
@@ -34,6 +35,15 @@ def examples():
 
 def framed(payloads):
     return b"".join(map(sealed, payloads))
+
+
+def tar(members):
+    with tarfile.open(fileobj=(out := io.BytesIO()), mode="w") as archive:
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return out.getvalue()
 
 
 def tfds():

@@ -74,6 +74,12 @@ def tar_bomb(name, head):
     return bomb(tar_header(name, len(head) + SIZE) + head, tail=end)
 
 
+def sample_tar(field, content):
+    label = tar_header("0.cls", 1) + b"1".ljust(512, b"\0")
+    end = bytes(-len(content) % 512 + 1024)
+    return label + tar_header(f"0.{field}", len(content)) + content + end
+
+
 def npy_head(shape, is_fortran=False):
     header = {"descr": "|u1", "fortran_order": is_fortran, "shape": shape}
     np.lib.format.write_array_header_1_0(out := io.BytesIO(), header)
@@ -144,6 +150,11 @@ BOMBS = {
     "deep_batch": lambda: b"\x80\x02}K\x01" + b"\x85" * 500_000 + b"Ns.",
     "name.tar": lambda: tar_header("a", SIZE, tarfile.GNUTYPE_LONGNAME) + bytes(1024),
     "name.tar.gz": lambda: bomb(tar_header("a", SIZE, tarfile.XHDTYPE)),
+    "sample.tar.gz": lambda: tar_bomb("0.cls", b"1"),
+    "field.tar": lambda: sample_tar("txt.gz", bomb(b"")),
+    "npz.tar": lambda: sample_tar("npz", zip_bomb("x.npy", NPY)),
+    "npy.tar": lambda: sample_tar("npy.gz", bomb(NPY)),
+    "png.tar": lambda: sample_tar("png", png_of(20_000, b"\x78\x9c" + deflated(b""))),
     "pixels.png": lambda: png_of(20_000, b"\x78\x9c" + deflated(b"")),
     "png.zip": lambda: zip_bomb("a.png", png_of(1, b"")),
     "nested.zip": lambda: nested_zip(),

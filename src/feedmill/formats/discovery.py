@@ -1,6 +1,7 @@
 """From a path to its format and its files, and which format is meant where there are several."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -67,15 +68,14 @@ def discover(
         formats = tuple(one for one in formats if one.owns_remote(place)) or formats
     claims: list[Found] = []
     pattern = options.get("pattern")
+    whole = place
     rest = place.without(tuple(end for one in all_formats() for end in one.exclusive_suffixes))
     matched = functools.cache(lambda: matching(rest, options["pattern"]))
     for one in formats:
-        if claims and claims[0].format.reads_archives and place.kind in ("file", "list"):
-            break
         if claims and place.kind == "file" and not _may_rival(one, claims[0]):
             continue
         if pattern is None or "pattern" in one.find_options:
-            splits = find_splits(one, place if one.exclusive_suffixes else rest, options)
+            splits = find_splits(one, whole if one.exclusive_suffixes else rest, options)
         else:
             fitting, texts = matched()
             splits = (
@@ -83,6 +83,12 @@ def discover(
             )
         if splits:
             claims.append(Found(place, one, splits))
+        if splits and one.reads_archives:
+            taken = {file.path for file in claims[-1].files}
+            left = tuple(file for file in place.stored if file.path not in taken)
+            if place.kind in ("file", "list") or not left:
+                break
+            whole = rest = dataclasses.replace(place, stored=left)
     if claims and (is_asked_for or (pattern is not None and len(claims) == 1)):
         return claims[0]
     if claims:

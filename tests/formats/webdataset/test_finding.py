@@ -51,8 +51,7 @@ def test_a_tar_is_a_shard_only_if_its_names_say_so(tmp_path, names, format, comp
 def test_the_format_can_be_named(tmp_path):
     paths = [pack(tmp_path / f"{n}.tar", {f"{n}.png": PNG, f"{n}b.png": PNG}) for n in range(2)]
     assert discover(paths).format.name == "images"
-    with pytest.raises(fm.FormatError, match="format='webdataset'"):
-        fm.open(tmp_path)
+    assert discover(tmp_path).format.name == "images"
     assert len(fm.open(tmp_path, format="webdataset")) == 4
     unnamed = [path.rename(path.with_suffix("")) for path in paths]
     assert len(fm.open(unnamed, format="webdataset")) == 4
@@ -71,6 +70,13 @@ def test_splits_and_what_lies_beside_the_shards(tmp_path):
     assert labels(sorted((tmp_path / "train").iterdir())) == list(range(20))
     assert labels(tmp_path / "train/*") == list(range(20))
     assert len(fm.open(tmp_path / "train", format="parquet")) == 22
+
+
+def test_shards_of_several_pictures_are_no_folders_of_images(tmp_path):
+    for n in range(2):
+        pack(tmp_path / f"{n}.tar", labelled([n]) | {f"{n:05}.mask.png": PNG})
+    (tmp_path / "README.md").write_text("Masks")
+    assert list(fm.open(tmp_path).schema) == ["image", "label", "mask.png"]
 
 
 def test_shards_in_an_archive(tmp_path):

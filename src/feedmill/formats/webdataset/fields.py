@@ -93,7 +93,7 @@ DECODERS: dict[str, Callable[[bytes], Any]] = {
 
 def is_known(field: str) -> bool:
     """Whether a reader makes anything but the stored bytes of it."""
-    return is_packed(field) or extension_of(field) in (*DECODERS, *IMAGES)
+    return is_packed(field) or extension_of(field) in (*DECODERS, *IMAGES, *PICKLES)
 
 
 def reason_of(error: Exception) -> str:

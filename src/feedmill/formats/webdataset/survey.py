@@ -223,7 +223,7 @@ def inferred_layout(survey: Survey, is_sample: bool) -> tuple[Layout, dict[str, 
             )
     if survey.has_several_photos and "image" in groups:
         reasons["image"] = f"the {photos[0]} field; the other pictures keep their fields' names"
-    for name, group in sorted(groups.items(), key=lambda item: item[0] not in ("image", "label")):
+    for name, group in sorted(groups.items(), key=lambda g: (g[0] != "image", g[0] != "label")):
         present = sum(survey.present[field] for field in group)
         broken = sum(survey.undecodable[field] for field in group)
         extension = fields.extension_of(group[0])
