@@ -62,6 +62,15 @@ def recipe(inputs, copies=1):
     return fm.concat([fm.open(inputs / "photos")] * copies).map(crop).map(flip)
 
 
+def python_map(inputs):
+    """A map in pure Python, which threads can share only where there is no GIL."""
+
+    def add_up(row):
+        return {"number": sum(n * n for n in range(3000)) + row["number"]}
+
+    return fm.from_arrays(number=np.arange(100_000)).map_rows(add_up)
+
+
 # Each job's dataset, and whether it is shuffled.
 JOBS = {
     "tfrecord-raw": (raw, False),
@@ -69,6 +78,7 @@ JOBS = {
     "tfrecord-table": (table, False),
     "augment": (augment, True),
     "photos": (lambda inputs: recipe(inputs, 8), True),
+    "python-map": (python_map, True),
 }
 
 
