@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from racing import race
 from remote_servers import FileServer
 
@@ -48,8 +49,19 @@ def make_text(batch, folder, shards):
         (folder / f"train-{number:05}-of-{shards:05}.txt.gz").write_bytes(content)
 
 
+def make_array_records(batch, folder, shards):
+    module = pytest.importorskip("array_record.python.array_record_module")
+    for number, rows in enumerate(np.array_split(np.arange(ROWS), shards)):
+        path = folder / f"train.array_record-{number:05}-of-{shards:05}"
+        writer = module.ArrayRecordWriter(str(path), "group_size:1")
+        for row in rows:
+            Image.fromarray(batch["image"][row]).save(png := io.BytesIO(), "PNG")
+            writer.write(fm.encode_example({"image": png.getvalue(), "label": batch["label"][row]}))
+        writer.close()
+
+
 # `maker(batch, folder, shards)` writes the split "train" as another tool would.
-MAKERS = {"text": make_text}
+MAKERS = {"arrayrecord": make_array_records, "text": make_text}
 
 
 class NumbersShard(Shard):
@@ -239,9 +251,11 @@ def test_verify_finds_any_changed_byte(tmp_path, format):
     _, files = make(format, tmp_path, shards_for(format))
     victim = max(files, key=lambda path: path.stat().st_size)
     content = victim.read_bytes()
+    # Most of a small ArrayRecord file is padding, which holds nothing and is never read.
+    used = content.index(bytes(1000)) if format == "arrayrecord" else len(content)
     for share in (0.3, 0.5, 0.7):
         changed = bytearray(content)
-        changed[int(len(content) * share)] ^= 0x10
+        changed[int(used * share)] ^= 0x10
         victim.write_bytes(changed)
         assert not fm.verify(tmp_path, format=format).ok
 

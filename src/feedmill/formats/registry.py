@@ -10,6 +10,7 @@ from feedmill.formats.protocol import Format
 FORMAT_NAMES = (
     "webdataset",
     "cifar",
+    "arrayrecord",
     "tfrecord",
     "idx",
     "numpy",

@@ -31,6 +31,11 @@ def most_per_read() -> int:
     return max(1, min(_MOST_PER_READ, _limit() // 128))
 
 
+def most_kept() -> int:
+    """How many files another library's readers may keep open."""
+    return min(4096, _limit() // 4)
+
+
 def acquire(path: str, key: Hashable) -> int:
     """A descriptor for the caller alone, since threads that share one slow each other down.
 

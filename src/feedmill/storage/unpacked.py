@@ -28,6 +28,12 @@ def seekable(
     return _UnpackedFile(file, compression, up_to_damage, expected_size)
 
 
+def as_local(file: File, compression: str | None) -> LocalFile:
+    """The unpacked content as a file on disk, for a library that takes only a path."""
+    own = None if compression else file.on_disk()
+    return own or _UnpackedFile(file, compression, False, 0 if compression else file.size).on_disk()
+
+
 def has_unpacked_copy(file: File) -> bool:
     return os.path.exists(_entry(file, up_to_damage=False).path)
 

@@ -8,7 +8,6 @@ finding, source, writing           the format itself; annotation is for `inspect
 records, examples                  public functions on single records
 """
 
-from feedmill.formats.finding import files_named
 from feedmill.formats.protocol import Format
 from feedmill.formats.tfrecord import annotation, finding, framing, source, writing
 
@@ -17,7 +16,7 @@ FORMAT = Format(
     "a TFRecord file",
     r"\.(tfrecords?|tfrec|tfr|records?)",
     writer=writing.TFRecordWriter,
-    companions=files_named(r"dataset_info\.json|features\.json|.*\.labels\.txt"),
+    companions=finding.companions,
     keeps_encoded_images=True,
     annotate=annotation.annotate,
     compression_of=framing.compression_of,

@@ -3,9 +3,8 @@
 import re
 
 from feedmill import kernels
-from feedmill.errors import FormatError
 from feedmill.formats.diagnosis import diagnose
-from feedmill.formats.finding import by_split, is_worth_a_look, sets_of, with_splits, written_as
+from feedmill.formats.finding import is_worth_a_look, sets_of, written_as
 from feedmill.formats.protocol import Splits
 from feedmill.formats.tfrecord import tfds
 from feedmill.formats.tfrecord.framing import BLOCK_BYTES, starts_with_record
@@ -32,7 +31,14 @@ def find(place: Place) -> Splits:
         files = list(place.files) if _is_lone_tfrecord(place.files[0]) else []
     else:
         files = _tfrecords_among(_data_files(place), place)
-    return by_split(place, [pair for members in sets_of(files) for pair in _named(members, place)])
+    return tfds.splits_of(files, place)
+
+
+def companions(place: Place) -> list[File]:
+    """TensorFlow Datasets' metadata, and its copies of the same shards as ArrayRecords."""
+    own = (file.path.rpartition(".tfrecord-") for file in place.files)
+    twins = {f"{stem}.array_record-{numbers}" for stem, found, numbers in own if found}
+    return [*tfds.metadata_files(place), *(file for file in place.files if file.path in twins)]
 
 
 def owns_remote(place: Place) -> bool:
@@ -48,14 +54,10 @@ def owns_remote(place: Place) -> bool:
 
 
 def _is_described(files: list[File]) -> bool:
-    return written_as(files[0])[0] == "tfrecord" or _info(files) is not None
-
-
-def _info(files: list[File]) -> tfds.Info | None:
-    try:
-        return tfds.info_listing(files)
-    except FormatError:  # Reading reports what is wrong with it.
-        return None
+    if written_as(files[0])[0] == "tfrecord":
+        return True
+    listed = tfds.listed_as(files)
+    return listed is not None and listed.format == "tfrecord"
 
 
 def _data_files(place: Place) -> list[File]:
@@ -102,10 +104,3 @@ def _tfrecords_among(files: list[File], place: Place) -> list[File]:
     if claimed and place.kind == "list":
         return files
     return [file for file in files if file in claimed]
-
-
-def _named(files: list[File], place: Place) -> list[tuple[str | None, File]]:
-    """The split of each file of one set."""
-    if info := _info(files):
-        return [(info.shards[file.name].split, file) for file in files]
-    return with_splits(files, place)

@@ -15,7 +15,7 @@ from feedmill.formats.shard import Shard
 from feedmill.formats.sidecar import Sidecar
 from feedmill.formats.tfrecord import tfds
 from feedmill.formats.tfrecord.shaping import wire_kind
-from feedmill.formats.tfrecord.shard import RecordShard
+from feedmill.formats.tfrecord.shard import ExampleShard
 from feedmill.formats.tfrecord.survey import Survey, inferred_field
 
 RECORD = "record"
@@ -60,7 +60,7 @@ def _stored(sidecar: Sidecar) -> Schema:
         raise FormatError(message, sidecar.path) from None
 
 
-def schemas_of(request: ReadRequest, shards: Sequence[RecordShard]) -> Schemas:
+def schemas_of(request: ReadRequest, shards: Sequence[ExampleShard]) -> Schemas:
     asked, columns = request.schema, request.columns
     by_set = declared_by_set(shards)
     declared = list(filter(None, by_set))
@@ -132,11 +132,11 @@ def _common(a: Field, b: Field) -> Field:
 
 
 def _inferred(
-    request: ReadRequest, declared: Sequence[Declared], shards: Sequence[RecordShard]
+    request: ReadRequest, declared: Sequence[Declared], shards: Sequence[ExampleShard]
 ) -> Schemas:
     others = [files for split, files in request.splits.items() if split != request.split]
-    other_shards = [list(map(RecordShard, files)) for files in others]
-    parts, is_sample = sampling.survey(shards, other_shards, RecordShard.survey)
+    other_shards = [list(map(type(shards[0]), files)) for files in others]
+    parts, is_sample = sampling.survey(shards, other_shards, ExampleShard.survey)
     survey = Survey()
     for part in parts:
         survey.merge(part)

@@ -1,4 +1,4 @@
-"""One TFRecord file: its records in order, their number and their offsets."""
+"""One file of Examples, and for a TFRecord its records in order, their number and offsets."""
 
 import contextlib
 import functools
@@ -18,11 +18,39 @@ from feedmill.storage.files import File
 from feedmill.storage.unpacked import has_unpacked_copy, seekable
 
 
-class RecordShard(Shard):
+class ExampleShard(Shard):
     """It gives records. The Source decodes them, since one call serves those of many files."""
 
-    damage: Damage | None = None
     _record_size = 0
+
+    def sound_records(self) -> Generator[Records]:
+        """The checked records in order, less any damage that is skipped."""
+        raise NotImplementedError
+
+    def survey(self, most_bytes: int | None) -> Survey:
+        """What the records hold: all of them, or about so many bytes."""
+
+        def compute() -> bytes:
+            survey = Survey()
+            with contextlib.closing(self.sound_records()) as blocks:
+                for records in blocks:
+                    survey.add(records)
+                    if most_bytes is not None and survey.bytes >= most_bytes:
+                        break
+            return survey.to_bytes()
+
+        kind = f"survey-{most_bytes or 'all'}{'-intact' * self.is_damaged}"
+        entry = cache.CacheEntry([self.file], kind, version=2)
+        survey = Survey.from_bytes(bytes(entry.get_or_compute(compute)))
+        count = survey.examples + survey.others
+        if self.length is None and (most_bytes is None or survey.bytes < most_bytes):
+            self.length = count  # It saw them all, so `len` needs no pass.
+        self._record_size = count and survey.bytes // count + FRAME_SIZE
+        return survey
+
+
+class RecordShard(ExampleShard):
+    damage: Damage | None = None
 
     @functools.cached_property
     def compression(self) -> str | None:
@@ -59,7 +87,6 @@ class RecordShard(Shard):
             yield from (block for block in blocks if block.first + block.size > start)
 
     def sound_records(self) -> Generator[Records]:
-        """The checked records in order, less any damage that is skipped."""
         if self.damage:
             yield from intact_records(self.content, self.damage)
             return
@@ -91,27 +118,6 @@ class RecordShard(Shard):
             end = block.end()
         offsets += end.to_bytes(8, "little")
         return offsets
-
-    def survey(self, most_bytes: int | None) -> Survey:
-        """What the records hold: all of them, or about so many bytes."""
-
-        def compute() -> bytes:
-            survey = Survey()
-            with contextlib.closing(self.sound_records()) as blocks:
-                for records in blocks:
-                    survey.add(records)
-                    if most_bytes is not None and survey.bytes >= most_bytes:
-                        break
-            return survey.to_bytes()
-
-        kind = f"survey-{most_bytes or 'all'}{'-intact' * bool(self.damage)}"
-        entry = cache.CacheEntry([self.file], kind, version=2)
-        survey = Survey.from_bytes(bytes(entry.get_or_compute(compute)))
-        count = survey.examples + survey.others
-        if self.length is None and (most_bytes is None or survey.bytes < most_bytes):
-            self.length = count  # It saw them all, so `len` needs no pass.
-        self._record_size = count and survey.bytes // count + FRAME_SIZE
-        return survey
 
     def row_size(self) -> int:
         if not (self._record_size or self.length):

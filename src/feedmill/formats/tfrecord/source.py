@@ -59,13 +59,12 @@ def shards_of(described: Described) -> list[RecordShard]:
     return shards
 
 
-class TFRecordSource(ShardedSource):
-    shards: Sequence[RecordShard]
+class ExampleSource(ShardedSource):
+    """What the formats whose records are Examples share: the decoding."""
 
-    def __init__(self, shards: Sequence[RecordShard], schemas: Schemas) -> None:
+    def __init__(self, shards: Sequence[Shard], schemas: Schemas) -> None:
         super().__init__(shards, schemas.shown)
         self._schemas = schemas
-        self._index: Lazy[tuple[Ints, RandomReader]] = Lazy()
         self._decoders: Lazy[dict[tuple[str, ...], _Decode]] = Lazy()
         self._decoder(list(self.schema))  # Refuses an unreadable Field now.
 
@@ -79,6 +78,14 @@ class TFRecordSource(ShardedSource):
                 is_strict = self._schemas.is_sample and len(key) == len(stored)
                 decoders[key] = Decoder({n: stored[n] for n in key}, () if is_strict else None)
         return decoders[key]
+
+
+class TFRecordSource(ExampleSource):
+    shards: Sequence[RecordShard]
+
+    def __init__(self, shards: Sequence[RecordShard], schemas: Schemas) -> None:
+        super().__init__(shards, schemas)
+        self._index: Lazy[tuple[Ints, RandomReader]] = Lazy()
 
     def _build_index(self) -> tuple[Ints, RandomReader]:
         """Every shard's bounds end to end, so row r of shard s lies at `r + s`, and a reader."""

@@ -3,20 +3,25 @@
 Nested keys are joined with "/", tensors are flattened, and a sequence's steps lie end to end.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from feedmill import limits
 from feedmill.core.field import Field, Schema, Shape
 from feedmill.errors import FormatError, warn
-from feedmill.formats.finding import sets_of
+from feedmill.formats.finding import by_split, files_named, sets_of, with_splits
+from feedmill.formats.protocol import Splits
 from feedmill.formats.shard import Shard
 from feedmill.formats.sidecar import read_json
 from feedmill.storage.files import File
+from feedmill.storage.places import Place
 from feedmill.storage.shards import ShardName
 
 INFO = "dataset_info.json"
+metadata_files = files_named(r"dataset_info\.json|features\.json|.*\.labels\.txt")
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_FILE_FORMATS = ("tfrecord", "array_record")  # One folder may hold the same shards in both.
 _REMEDY = "Restore it, or move it away to read the shards by themselves."
 _MOST_UNNAMED_CLASSES = 100_000
 _MALFORMED = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
@@ -25,6 +30,7 @@ _MALFORMED = (KeyError, TypeError, ValueError, AttributeError, IndexError, Overf
 class Listed(NamedTuple):
     split: str
     records: int
+    format: str
 
 
 class Info(NamedTuple):
@@ -36,6 +42,24 @@ def info_listing(files: Sequence[File]) -> Info | None:
     """The dataset_info.json beside a set of shards, if it lists them all."""
     info = _read_info(files[0])
     return info if info and all(file.name in info.shards for file in files) else None
+
+
+def listed_as(files: Sequence[File]) -> Listed | None:
+    """The split and the format of a set of shards. Reading reports a damaged dataset_info.json."""
+    try:
+        info = info_listing(files)
+    except FormatError:
+        return None
+    return info.shards[files[0].name] if info else None
+
+
+def splits_of(files: Sequence[File], place: Place) -> Splits:
+    """Files by the split that dataset_info.json gives them, or else by the usual rules."""
+    named: list[tuple[str | None, File]] = []
+    for members in sets_of(files):
+        listed = listed_as(members)
+        named += [(listed.split, f) for f in members] if listed else with_splits(members, place)
+    return by_split(place, named)
 
 
 def promise_lengths(shards: Sequence[Shard]) -> None:
@@ -63,22 +87,24 @@ def _read_info(near: File) -> Info | None:
 def _shards(content: dict[str, Any]) -> Iterator[tuple[str, Listed]]:
     for split in content["splits"]:
         lengths = split.get("shardLengths", [])
-        for number, length in enumerate(lengths):
+        for (number, length), format in itertools.product(enumerate(lengths), _FILE_FORMATS):
             x_of_y = ShardName("", number, len(lengths), "").name[1:]
             words = {
                 "DATASET": content["name"],
                 "SPLIT": split["name"],
-                "FILEFORMAT": "tfrecord",
+                "FILEFORMAT": format,
                 "SHARD_X_OF_Y": x_of_y,
                 "SHARD_INDEX": x_of_y.partition("-")[0],
                 "NUM_SHARDS": x_of_y.rpartition("-")[2],
             }
             name = split.get("filepathTemplate") or _TEMPLATE
+            if "{FILEFORMAT}" not in name and format != content.get("fileFormat", "tfrecord"):
+                continue
             for word, value in words.items():
                 name = name.replace(f"{{{word}}}", value)
             if not 0 <= int(length) < 2**48:
                 raise ValueError(f"a shard of {length} records")
-            yield name, Listed(str(split["name"]), int(length))
+            yield name, Listed(str(split["name"]), int(length), format)
 
 
 class _UnsupportedError(Exception):
