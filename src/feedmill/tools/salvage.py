@@ -55,4 +55,5 @@ def _shared_description(shards: list[RecordShard]) -> Declared | None:
         first, *others = declared_by_set(shards)
     except FormatError:
         return None
-    return None if others else first
+    is_partial = first and first.features and (first.assemblies or first.features.unknown)
+    return None if others or is_partial else first

@@ -3,7 +3,8 @@
 framing, recovery, shard           records in a file
 message, tensor                    one protobuf message
 cells, shaping, decoding           a batch of Examples to columns; encoding is the way back
-survey, tfds, schemas              where the schema comes from
+survey, features, schemas          where the schema comes from
+tfds, assembly                     TensorFlow Datasets' shards, and its columns of several keys
 finding, source, writing           the format itself; annotation is for `inspect --bytes`
 records, examples                  public functions on single records
 """

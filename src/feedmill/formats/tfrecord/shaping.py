@@ -50,7 +50,7 @@ def shaped(buffer: Array, cells: Ints, field: Field) -> Column:
     is_steps = cells[:, KIND] == STEPS
     steps = None  # Which lists make each row, for feature lists.
     if is_steps.any():
-        _refuse(~is_steps & (cells[:, COUNT] > 0), lambda _: "other records hold a feature list")
+        refuse(~is_steps & (cells[:, COUNT] > 0), lambda _: "other records hold a feature list")
         steps = offsets_of(cells[:, COUNT])
         cells = steps_of(buffer, cells if is_steps.all() else cells[is_steps])
     try:
@@ -68,7 +68,7 @@ def shaped(buffer: Array, cells: Ints, field: Field) -> Column:
         )
     if field.shape[:2] == (None, None):
         if steps is None:
-            _refuse(counts > 0, lambda _: "only a feature list has two lengths that vary")
+            refuse(counts > 0, lambda _: "only a feature list has two lengths that vary")
             return missing_rows(Field(field.dtype, field.shape), len(cells))
         return ragged(_ragged_rows(values, counts, field.shape[2:]), steps)
     if steps is not None:
@@ -79,7 +79,7 @@ def shaped(buffer: Array, cells: Ints, field: Field) -> Column:
     return rows if field.default is None or counts.all() else with_default(rows, field)
 
 
-def _refuse(wrong: Array, reason: Callable[[int], str]) -> None:
+def refuse(wrong: Array, reason: Callable[[int], str]) -> None:
     if wrong.any():
         row = int(wrong.argmax())
         raise RowError(reason(row), row)
@@ -94,7 +94,7 @@ def _in_row(error: RowError, offsets: Ints) -> RowError:
 
 def _lists(buffer: Array, cells: Ints, kind: int) -> Array:
     wrong = (cells[:, KIND] != kind) & (cells[:, COUNT] > 0)
-    _refuse(wrong, lambda _: f"that needs a list of {KIND_NAMES[kind]}")
+    refuse(wrong, lambda _: f"that needs a list of {KIND_NAMES[kind]}")
     return values_of(buffer, cells, kind)
 
 
@@ -120,7 +120,7 @@ def _raw_values(buffer: Array, spans: Ints, counts: Ints, field: Field) -> tuple
     # One value holds the whole array, or each of several holds whole entries of its first axis.
     entry = max(1, fixed_size(field.shape[1:])) * width
     try:
-        _refuse(sizes % entry != 0, lambda i: f"{sizes[i]:,} bytes are no multiple of {entry:,}")
+        refuse(sizes % entry != 0, lambda i: f"{sizes[i]:,} bytes are no multiple of {entry:,}")
     except RowError as error:
         raise _in_row(error, lists) from None
     stored = np.uint8 if field.dtype.kind == "b" else field.dtype.newbyteorder("<")
@@ -132,19 +132,19 @@ def _raw_values(buffer: Array, spans: Ints, counts: Ints, field: Field) -> tuple
 def _check_steps(counts: Ints, field: Field) -> None:
     if field.shape[1:2] == (None,):
         size = max(1, fixed_size(field.shape))
-        _refuse(
+        refuse(
             counts % size != 0, lambda i: f"a step has {counts[i]} values, no multiple of {size}"
         )
     else:
         size = fixed_size(field.shape[1:])
-        _refuse(counts != size, lambda i: f"a step has {counts[i]} values, not {size}")
+        refuse(counts != size, lambda i: f"a step has {counts[i]} values, not {size}")
 
 
 def _ragged_rows(values: Array, counts: Ints, item_shape: Any) -> Ragged:
     size = fixed_size(item_shape)
     if size != 1:
         wrong = counts % size != 0 if size else counts != 0
-        _refuse(wrong, lambda row: f"its {counts[row]:,} values are no multiple of {size}")
+        refuse(wrong, lambda row: f"its {counts[row]:,} values are no multiple of {size}")
         counts = counts // max(1, size)
     offsets = offsets_of(counts)
     return ragged(values.reshape(offsets[-1], *item_shape), offsets)
@@ -156,7 +156,7 @@ def _dense_rows(values: Array, counts: Ints, field: Field) -> Array:
     if is_whole.all():
         return values.reshape(len(counts), *shape)
     wrong = ~is_whole if field.default is None else ~is_whole & (counts > 0)
-    _refuse(
+    refuse(
         wrong,
         lambda r: f"it has {counts[r]:,} values, not {size:,}" if counts[r] else "it is missing",
     )

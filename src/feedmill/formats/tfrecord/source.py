@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from feedmill.formats.shard import Shard
 from feedmill.formats.sharded_source import ShardedSource
 from feedmill.formats.sidecar import MismatchError
 from feedmill.formats.tfrecord import tfds
+from feedmill.formats.tfrecord.assembly import Assembly
 from feedmill.formats.tfrecord.decoding import Decoder
 from feedmill.formats.tfrecord.framing import Block, Grid, Records, compression_of
 from feedmill.formats.tfrecord.recovery import examine
@@ -74,6 +75,8 @@ class ExampleSource(ShardedSource):
             stored = self._schemas.stored
             if stored is None:
                 decoders[key] = _undecoded
+            elif self._schemas.assemblies.keys() & key:
+                decoders[key] = _assembling({n: stored[n] for n in key}, self._schemas.assemblies)
             else:
                 is_strict = self._schemas.is_sample and len(key) == len(stored)
                 decoders[key] = Decoder({n: stored[n] for n in key}, () if is_strict else None)
@@ -159,6 +162,18 @@ def _read_block(decode: _Decode, block: Block, skipped: int, start: int, stop: i
         return decode(records)
     except RowError as error:
         raise block.placed(error, skipped + start) from None
+
+
+def _assembling(schema: Schema, assemblies: Mapping[str, Assembly]) -> _Decode:
+    plain = {name: field for name, field in schema.items() if name not in assemblies}
+    parts = {k: f for n in schema if n in assemblies for k, f in assemblies[n].parts.items()}
+    decode_plain, decode_parts = Decoder(plain), Decoder(parts)
+
+    def decode(records: Records) -> Batch:
+        batch, found = decode_plain(records), decode_parts(records)
+        return {name: batch[name] if name in plain else assemblies[name](found) for name in schema}
+
+    return decode
 
 
 def _undecoded(records: Records) -> Batch:
