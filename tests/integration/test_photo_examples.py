@@ -30,3 +30,14 @@ def photo_of(classes):
 def test_the_classifier(accuracy_of):
     files = {f"{'abc'[i % 3]}/{i}.jpg": photo_of(np.full((70, 60 + i), i % 3)) for i in range(90)}
     assert accuracy_of("classifier.py", files, 6) == 1
+
+
+def test_the_segmentation_loop(accuracy_of):
+    files = {}
+    for i in range(60):
+        classes = np.full((70, 60 + i), i % 3, np.uint8)
+        classes[10:50, i // 2 : 30 + i // 2] = (i + 1) % 3
+        files[f"images/{i}.jpg"] = photo_of(classes)
+        classes[:2] = 255
+        files[f"masks/{i}.png"] = saved(classes, "png")
+    assert accuracy_of("segmentation.py", files, 8) > 0.95
