@@ -35,7 +35,11 @@ def labels(path, **options):
         ("a.txt b.txt cat/0.png dog/0.png", "images"),
         ("0.png 1.png readme.txt", "images"),
         ("0.png 0.xml 1.png 1.xml", "images"),
-        ("0.jpg 0.png 1.jpg 1.png", "webdataset"),
+        ("0.jpg 0.png 1.jpg 1.png", "images"),
+        ("cat.0.jpg cat.1.jpg dog.0.jpg dog.1.jpg", "images"),
+        ("cat.0.jpg cat.0.txt cat.1.jpg cat.1.txt", "images"),
+        ("0.f1.jpg 0.f2.jpg 0.json 1.f1.jpg 1.f2.jpg 1.json", "webdataset"),
+        ("d.x.npy d.y.npy", "numpy"),
         ("x.npy y.npy", "numpy"),
     ],
 )
@@ -74,9 +78,9 @@ def test_splits_and_what_lies_beside_the_shards(tmp_path):
 
 def test_shards_of_several_pictures_are_no_folders_of_images(tmp_path):
     for n in range(2):
-        pack(tmp_path / f"{n}.tar", labelled([n]) | {f"{n:05}.mask.png": PNG})
+        pack(tmp_path / f"{n}.tar", {f"{n}.mask.png": PNG, f"{n}.png": PNG})
     (tmp_path / "README.md").write_text("Masks")
-    assert list(fm.open(tmp_path).schema) == ["image", "label", "mask.png"]
+    assert list(fm.open(tmp_path).schema) == ["image", "mask.png"]
 
 
 def test_shards_in_an_archive(tmp_path):

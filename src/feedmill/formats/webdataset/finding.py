@@ -114,7 +114,7 @@ def _verdict(file: File, is_alone: bool) -> _Verdict:
     samples = _grouped(names)
     if not samples:
         return _Verdict.OTHER_DATA if names else _Verdict.NOT_SEEN
-    verdict = _verdict_on(samples)
+    verdict = _verdict_on(samples, is_alone)
     if verdict is not _Verdict.SAMPLES or not is_alone or _has_labels(samples):
         return verdict
     is_flat = not any("/" in key for key, _ in samples)
@@ -127,10 +127,10 @@ def _verdict(file: File, is_alone: bool) -> _Verdict:
         own = (fields[a:b].tolist() for a, b in itertools.pairwise(index.members.offsets))
         samples = list(zip(index.key_texts(), own, strict=True))
     folders = {key.rpartition("/")[0] for key, own in samples if any(map(_is_image, own))}
-    return _Verdict.OTHER_DATA if len(folders) > 1 else _verdict_on(samples)
+    return _Verdict.OTHER_DATA if len(folders) > 1 else _verdict_on(samples, is_alone)
 
 
-def _verdict_on(samples: list[_Sample]) -> _Verdict:
+def _verdict_on(samples: list[_Sample], is_alone: bool) -> _Verdict:
     fields = {field for _, own in samples for field in own}
     others = {format_by_suffix(f"a.{field}") for field in fields if not _is_usual(field)} - {None}
     names = (key.rpartition("/")[2] for key, _ in samples)
@@ -141,8 +141,9 @@ def _verdict_on(samples: list[_Sample]) -> _Verdict:
     if all(_NUMBERED_IMAGE.fullmatch(key) and any(map(_is_image, own)) for key, own in samples):
         return _Verdict.OTHER_DATA
     if 2 * sum(_has_several(set(own)) for _, own in samples) >= len(samples):
-        is_one_array = len(samples) == 1 and fields & {"npy", "npz"}
-        return _Verdict.COULD_BE if is_one_array else _Verdict.SAMPLES
+        is_one_array = len(samples) == 1 and set(map(extension_of, fields)) & {"npy", "npz"}
+        is_album = is_alone and all(map(_is_image, fields))
+        return _Verdict.COULD_BE if is_one_array or is_album else _Verdict.SAMPLES
     if any(_is_image(field) or format_by_suffix(f"a.{field}") for field in fields):
         return _Verdict.COULD_BE
     is_uniform = len(samples) > 1 and len(fields) == 1 and _is_usual(*fields)
@@ -150,8 +151,8 @@ def _verdict_on(samples: list[_Sample]) -> _Verdict:
 
 
 def _has_several(fields: set[str]) -> bool:
-    """An image beside a file of no usual kind, such as XML, is just an image."""
-    usual = list(filter(_is_usual, fields))
+    """An image beside XML is just an image, and `cat.1.jpg` and `cat.2.jpg` are two."""
+    usual = [field for field in fields if _is_usual(field) and not re.search(r"[0-9].*\.", field)]
     return len(usual) > 1 or (len(fields) > 1 and bool(usual) and not _is_image(usual[0]))
 
 
