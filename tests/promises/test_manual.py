@@ -14,6 +14,8 @@ from feedmill import limits
 
 PROJECT = Path(__file__).resolve().parents[2]
 PAGES = sorted([*PROJECT.glob("README*.md"), *PROJECT.glob("docs/**/*.md")])
+# tests/integration/test_recipes.py runs the recipes and the quick starts.
+WITH_PYTHON = [p for p in sorted(PROJECT.glob("docs/*.md")) if "```python" in p.read_text("utf-8")]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These need a cluster, a bucket, or the official CIFAR archive. Their modules' tests run the like.
 ELSEWHERE = re.compile(r"init_process_group|feedmill\.ray|s3://|gs://|https://|paddle\.dataset")
@@ -40,9 +42,7 @@ def workplace(tmp_path_factory, real_data):
     return folder
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if "```python" in p.read_text("utf-8")], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", WITH_PYTHON, ids=lambda p: p.name)
 def test_python_runs(page, workplace, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(workplace, tmp_path / "here"))
     for name in filter(str.isupper, dir(limits)):  # A page may raise one; this puts it back.
