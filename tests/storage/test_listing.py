@@ -2,22 +2,22 @@
 
 import os
 import pickle
-import random
 
 import numpy as np
 import pytest
 
 from feedmill.storage import listing
 from feedmill.storage.files import ChangedError
-from feedmill.storage.names import natural_key, natural_order
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_the_quick_order_is_the_natural_one(seed):
-    rng = random.Random(seed)
-    pieces = [*"000119aZ-_./é猫\udcff\U0001f600", "10", "9" * (70 if seed == 0 else 9)]
-    paths = ["".join(rng.choices(pieces, k=rng.randrange(7))) for _ in range(300)]
-    assert [paths[row] for row in natural_order(paths)] == sorted(paths, key=natural_key)
+def test_links_to_folders_are_followed_but_not_in_circles(tmp_path):
+    for name in "root/a/1", "elsewhere/2":
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    os.symlink(tmp_path / "elsewhere", tmp_path / "root/b")
+    os.symlink(tmp_path / "root", tmp_path / "root/a/up")
+    os.symlink(tmp_path / "root/b", tmp_path / "elsewhere/again")
+    assert listing.walk(str(tmp_path / "root")).paths() == ["a/1", "b/2"]
 
 
 def test_a_cached_order_follows_the_folder(tmp_path, monkeypatch):

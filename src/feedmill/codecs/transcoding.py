@@ -58,6 +58,20 @@ def portable_header(blob: bytes, rotates: bool) -> Header | None:
     return header if is_kept else header._replace(encoding="png")
 
 
+def distinct_kinds(blobs: list[bytes]) -> list[bytes]:
+    """The files less many that have another's header, found with no call for each."""
+    frames = jpeg.frames_of(blobs)
+    is_plain = (frames[:, jpeg.HEIGHT] > 0) & (frames[:, jpeg.MAY_TURN] == 0)
+    rows = np.flatnonzero(is_plain).tolist()
+    jpegs = dict(zip(map(tuple, frames[is_plain].tolist()), rows, strict=True))
+    others = [blobs[row] for row in np.flatnonzero(~is_plain).tolist()]
+    together = b"".join(others)
+    if not any(word in together for word in (b"tRNS", *_PNG_METADATA)):
+        pngs = {blob[: png.HEAD_SIZE] if blob[:8] == png.SIGNATURE else blob: blob for blob in others}
+        others = list(pngs.values())
+    return [blobs[row] for row in jpegs.values()] + others
+
+
 def upright_pixels(blob: bytes, rotates: bool) -> Array:
     """Any image file as `(height, width, channels)`. Raises RowError for a bad one."""
     from PIL import Image, ImageOps

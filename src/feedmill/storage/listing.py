@@ -12,11 +12,12 @@ import numpy as np
 from feedmill.kernels.codes import Array, Ints
 from feedmill.storage.cache import CacheEntry
 from feedmill.storage.files import File, LocalFile, MemoryFile, stamps_of, wait_out_tick
-from feedmill.storage.names import natural_order, without_hidden
+from feedmill.storage.names import order_of_joined, without_hidden
 
 Parts: TypeAlias = tuple[str, ...]  # The names of the folders that lead somewhere.
 
 _CACHED_ORDER_FILES = 20_000  # Fewer are sorted faster than a cache entry is written.
+_ENTRIES_AT_ONCE = 4096
 
 
 class Listing(Sequence[File]):
@@ -35,6 +36,7 @@ class Listing(Sequence[File]):
     ) -> None:
         self.folders, self.folder_of, self.names = folders, folder_of, names
         self._files, self._root = files, root
+        self._has_suffix: dict[frozenset[str], Array] = {}
         self._stamps = np.zeros((len(names) if root else 0, 4), np.int64)
 
     @classmethod
@@ -76,6 +78,8 @@ class Listing(Sequence[File]):
         return files
 
     def select(self, rows: Ints) -> "Listing":
+        if len(rows) == len(self) > 1 and np.array_equal(rows, np.arange(len(self))):
+            return self
         chosen = self.folder_of[rows], self.names[rows], self._files[rows]
         return Listing(self.folders, *chosen, self._root)
 
@@ -87,11 +91,19 @@ class Listing(Sequence[File]):
 
     def has_suffix(self, suffixes: tuple[str, ...]) -> Array:
         """A mask of the names that, in lower case, end with one of these."""
+        if (key := frozenset(suffixes)) not in self._has_suffix:
+            self._has_suffix[key] = self._ends_with(suffixes)
+        return self._has_suffix[key].copy()
+
+    def _ends_with(self, suffixes: tuple[str, ...]) -> Array:
         found = np.zeros(len(self), bool)
         # Most names are spelled like the middle one, and need no lowering.
         usual = os.path.splitext(self.names[len(self) // 2])[1] if len(self) else ""
         if usual.lower() in suffixes:
-            found = np.fromiter(map(str.endswith, self.names, itertools.repeat(usual)), bool)
+            names = self.names.tolist()
+            if "\0".join([*names, ""]).count(f"{usual}\0") == len(names):
+                return ~found
+            found = np.fromiter(map(str.endswith, names, itertools.repeat(usual)), bool)
         found[~found] = [name.lower().endswith(suffixes) for name in self.names[~found]]
         return found
 
@@ -143,34 +155,44 @@ def walk(folder: str) -> Listing:
     folders: list[Parts] = []
     counts: list[int] = []
     names: list[str] = []
-    for parts, inside in _walk(folder, (), frozenset()):
+    paths = bytearray()
+    for parts, inside in _walk(folder, (), (os.path.realpath(folder),)):
         folders.append(parts)
         counts.append(len(inside))
         names += inside
+        if inside:
+            start = "/".join((*parts, ""))
+            paths += (start + f"\0{start}".join(inside) + "\0").encode(errors="surrogatepass")
     root, folder_of = LocalFile(folder), np.repeat(np.arange(len(folders)), counts)
-    listing = Listing(folders, folder_of, _objects(names), np.empty(len(names), object), root)
-    if len(names) < _CACHED_ORDER_FILES:
-        return listing.select(natural_order(listing.paths()))
+    order = _order(root, bytes(paths), len(names))
+    files = np.empty(len(names), object)
+    return Listing(folders, folder_of[order], _objects(names)[order], files, root)
+
+
+def _order(root: File, paths: bytes, count: int) -> Ints:
+    if count < _CACHED_ORDER_FILES:
+        return order_of_joined(paths, count)
     # The folders' own times would be cheaper to look at, but not every file system keeps them.
-    found = "\0".join([ascii((folders, counts)), *names]).encode(errors="surrogatepass")
-    entry = CacheEntry([MemoryFile(root.address, found)], "natural-order", version=1)
-    order = entry.get_or_compute(lambda: natural_order(listing.paths()).astype("<i8").tobytes())
-    return listing.select(np.frombuffer(order, "<i8"))
+    entry = CacheEntry([MemoryFile(root.address, paths)], "natural-order", version=1)
+    order = entry.get_or_compute(lambda: order_of_joined(paths, count).astype("<i8").tobytes())
+    return np.frombuffer(order, "<i8")
 
 
-def _walk(folder: str, parts: Parts, above: frozenset[str]) -> Iterator[tuple[Parts, list[str]]]:
-    real = os.path.realpath(folder)
-    if real in above:  # A link back up.
-        return
-    names, subfolders = [], []
+def _walk(folder: str, parts: Parts, reals: tuple[str, ...]) -> Iterator[tuple[Parts, list[str]]]:
+    """`reals` are the real paths of the folders that led here, and last of this one."""
+    others: dict[str, os.DirEntry[str]] = {}
+    names: list[str] = []
     with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.is_file():
-                names.append(entry.name)
-            elif entry.is_dir():
-                subfolders.append(entry.name)
-            elif not os.path.exists(entry.path):
-                names.append(entry.name)  # A broken link is missing data, and fails when read.
+        while some := list(itertools.islice(entries, _ENTRIES_AT_ONCE)):
+            if not all(map(os.DirEntry.is_file, some)):
+                others |= {entry.name: entry for entry in some if not entry.is_file()}
+                # A broken link is missing data, and fails when read.
+                some = [e for e in some if e.is_file() or not (e.is_dir() or os.path.exists(e))]
+            names += [entry.name for entry in some]
     yield parts, without_hidden(names)
-    for name in sorted(without_hidden(subfolders)):
-        yield from _walk(os.path.join(folder, name), (*parts, name), above | {real})
+    for name in sorted(without_hidden([name for name in others if others[name].is_dir()])):
+        entry = others[name]
+        may_link = entry.is_symlink() or os.name == "nt"  # Windows has junctions too.
+        real = os.path.realpath(entry) if may_link else os.path.join(reals[-1], name)
+        if real not in reals:  # Else it is a link back up.
+            yield from _walk(entry.path, (*parts, name), (*reals, real))

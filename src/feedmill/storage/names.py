@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from feedmill import kernels
 from feedmill.kernels.codes import Ints
 from feedmill.storage.files import File
 
 SIDECAR_SUFFIX = ".feedmill.json"
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "_success", "_temporary", "desktop.ini", "thumbs.db"}
 _LONGEST_NUMBER = 64
-_PATHS_AT_ONCE = 4096
 
 
 def is_hidden(name: str) -> bool:
@@ -58,34 +58,15 @@ def naturally_sorted(files: Iterable[File]) -> tuple[File, ...]:
 
 def natural_order(paths: Sequence[str]) -> Ints:
     """The indices that sort paths by `natural_key`, found with no Python for each path."""
-    keys: list[str] = []
-    for first in range(0, len(paths), _PATHS_AT_ONCE):
-        keys += _text_keys(paths[first : first + _PATHS_AT_ONCE])
-    if len(keys) != len(paths):
-        return np.array(sorted(range(len(paths)), key=lambda i: natural_key(paths[i])), np.int64)
-    order = sorted(range(len(paths)), key=paths.__getitem__)  # It decides between 1 and 01.
-    order.sort(key=keys.__getitem__)
-    return np.array(order, np.int64)
+    # An archive may hold a name with a zero in it, which the key takes for a slash.
+    text = "\0".join([*paths, ""])
+    if text.count("\0") != len(paths):
+        text = "".join(path.replace("\0", "/") + "\0" for path in paths)
+    return order_of_joined(text.replace(os.sep, "/").encode(errors="surrogatepass"), len(paths))
 
 
-def _text_keys(paths: Sequence[str]) -> list[str]:
-    """Texts that compare as the natural keys do; none if a number is too long for that.
-
-    All bytes are raised by one. A number becomes a zero byte, its length, and its digits from the
-    first that is not 0.
-    """
-    joined = "\0".join([*paths, ""]).replace(os.sep, "/").encode(errors="surrogatepass")
-    text = np.frombuffer(joined.translate(bytes.maketrans(b"\0/", b"\xfe\0")), np.uint8)
-    edges = np.flatnonzero(np.diff(text - ord("0") < 10, prepend=False))
-    starts, stops = edges[::2], edges[1::2]
-    if (stops - starts > _LONGEST_NUMBER).any():
-        return []
-    is_kept, firsts = np.ones(len(text), bool), starts.copy()
-    while (is_padded := text[firsts] == ord("0")).any():
-        is_kept[firsts[is_padded]] = False
-        firsts += is_padded
-    places = np.repeat(firsts - np.cumsum(firsts - starts), 2)
-    heads = np.stack([np.zeros_like(firsts), stops - firsts], axis=1).ravel()
-    return (
-        np.insert(text[is_kept] + 1, places, heads).tobytes().decode("latin-1").split("\xff")[:-1]
-    )
+def order_of_joined(paths: bytes, count: int) -> Ints:
+    """`natural_order` of UTF-8 paths with forward slashes, each followed by a zero byte."""
+    order = np.empty(count, np.int64)
+    kernels.run.order_paths(paths, order)
+    return order

@@ -7,9 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from feedmill.codecs import jpeg
 from feedmill.codecs.pixels import Header
-from feedmill.codecs.transcoding import palette_as_indices, portable_header, upright_pixels
+from feedmill.codecs.transcoding import distinct_kinds, palette_as_indices, portable_header, upright_pixels
 from feedmill.core.decoding import common_field
 from feedmill.core.field import Field
 from feedmill.errors import FormatError, RowError, warn
@@ -23,7 +22,7 @@ from feedmill.storage.progress import progress
 
 T = TypeVar("T")
 
-_WHOLE_FILES = 250_000  # Up to these, and to `sampling.WHOLE_BYTES`, every image is looked at.
+_WHOLE_FILES = 100_000  # Below these, and up to `sampling.WHOLE_BYTES`, every image is looked at.
 _SAMPLE_FILES = 256  # For each suffix, so that a few PNGs among photos are seen.
 _FILES_PER_STAT = 4096
 _BYTES_PER_TASK, _MOST_FILES_PER_TASK = 2 << 20, 512
@@ -32,7 +31,7 @@ _BYTES_PER_TASK, _MOST_FILES_PER_TASK = 2 << 20, 512
 def image_field(column: ImageColumn) -> Field:
     """The Field that holds these images. Broken ones have no say; reading reports them."""
     files, most = column.files, sampling.WHOLE_BYTES
-    is_small = len(files) <= _WHOLE_FILES and total_size(files, most) <= most
+    is_small = len(files) < _WHOLE_FILES and total_size(files, most) <= most
     seen = files if is_small else files.select(_sample(files))
 
     def survey() -> bytes:
@@ -53,18 +52,11 @@ def image_field(column: ImageColumn) -> Field:
 
 
 def _headers(blobs: list[bytes], column: ImageColumn) -> set[Header]:
-    """Upright JPEGs with equal frames are alike, so one stands for them all."""
-    frames = jpeg.frames_of(blobs)
-    is_plain = (frames[:, jpeg.HEIGHT] > 0) & (frames[:, jpeg.MAY_TURN] == 0)
-    plain = np.flatnonzero(is_plain).tolist()
-    distinct = dict(zip(map(tuple, frames[is_plain].tolist()), plain, strict=True))
     headers = set()
-    for row in [*distinct.values(), *np.flatnonzero(~is_plain).tolist()]:
-        try:
-            blob = palette_as_indices(blobs[row]) if column.holds_masks else blobs[row]
-        except RowError:
-            continue
-        headers.add(portable_header(blob, column.rotates))
+    for blob in distinct_kinds(blobs):
+        with contextlib.suppress(RowError):
+            stored = palette_as_indices(blob) if column.holds_masks else blob
+            headers.add(portable_header(stored, column.rotates))
     return set(filter(None, headers))
 
 

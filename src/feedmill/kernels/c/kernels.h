@@ -126,6 +126,9 @@ fm_result fm_write_files(fm_bytes paths, fm_bytes buffer, fm_spans contents);
 size_t fm_stamp_files(fm_bytes paths, fm_ints stamps);
 size_t fm_read_files(fm_bytes paths, const int64_t *stamps, fm_list contents);
 
+/* names.c */
+fm_status fm_order_paths(fm_bytes paths, fm_ints order);
+
 /* jpeg_headers.c */
 enum { FM_JPEG_FIELDS = 4 };
 fm_status fm_read_jpeg_headers(fm_list files, fm_ints out);

@@ -284,6 +284,15 @@ BINDING(write_files) {
     return raised(r.status) ? NULL : PyLong_FromSize_t(r.index);
 }
 
+BINDING(order_paths) {
+    Py_buffer v[2];
+    fm_status status;
+    if (!PyArg_ParseTuple(args, "y*w*", &v[0], &v[1])) return NULL;
+    WITHOUT_GIL(status = fm_order_paths(as_bytes(v[0]), as_ints(v[1])));
+    RELEASE(v);
+    return nothing(status);
+}
+
 BINDING(stamp_files) {
     Py_buffer v[2];
     size_t count;
@@ -409,6 +418,7 @@ static PyMethodDef methods[] = {
     METHOD(scale_pixels),
     METHOD(decode_pngs),
     METHOD(write_files),
+    METHOD(order_paths),
     METHOD(stamp_files),
     METHOD(read_files),
     METHOD(read_jpeg_headers),

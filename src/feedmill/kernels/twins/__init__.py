@@ -6,6 +6,7 @@ from feedmill.kernels.twins.example_decode import decode_examples, locate_steps,
 from feedmill.kernels.twins.example_encode import encode_examples
 from feedmill.kernels.twins.files import read_files, stamp_files, write_files
 from feedmill.kernels.twins.jpeg import read_jpeg_headers
+from feedmill.kernels.twins.names import order_paths
 from feedmill.kernels.twins.permutation import mix_words, permute
 from feedmill.kernels.twins.pixels import normalize_pixels, scale_pixels
 from feedmill.kernels.twins.png import decode_pngs
@@ -29,6 +30,7 @@ __all__ = [
     "locate_steps",
     "mix_words",
     "normalize_pixels",
+    "order_paths",
     "permute",
     "read_files",
     "read_jpeg_headers",
