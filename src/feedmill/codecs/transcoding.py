@@ -67,7 +67,9 @@ def distinct_kinds(blobs: list[bytes]) -> list[bytes]:
     others = [blobs[row] for row in np.flatnonzero(~is_plain).tolist()]
     together = b"".join(others)
     if not any(word in together for word in (b"tRNS", *_PNG_METADATA)):
-        pngs = {blob[: png.HEAD_SIZE] if blob[:8] == png.SIGNATURE else blob: blob for blob in others}
+        pngs = {
+            blob[: png.HEAD_SIZE] if blob[:8] == png.SIGNATURE else blob: blob for blob in others
+        }
         others = list(pngs.values())
     return [blobs[row] for row in jpegs.values()] + others
 

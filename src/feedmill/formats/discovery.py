@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -157,6 +158,12 @@ def _is_one_picture(claim: Found) -> bool:
     return claim.file_count == 1 and content_kind(peek(claim.files[0])[1]) is Content.IMAGE
 
 
+def _are_unlabelled(claim: Found) -> bool:
+    """Pictures that lie in one folder, with no file that tells of them."""
+    folders = {os.path.dirname(file.path) for file in claim.files}
+    return bool(claim.format.exclusive_suffixes) and len(folders) == 1 and not claim.companions
+
+
 def _unless_stray(claim: Found) -> Found:
     """A few pictures or tables are not the data if a larger file that we cannot read is."""
     if not (claim.format.may_be_stray and claim.place.is_tree) or claim.file_count > _STRAY_FILES:
@@ -173,7 +180,8 @@ def _unless_stray(claim: Found) -> Found:
     )
     if kind not in (Content.TEXT, Content.WEB_PAGE) and _is_one_picture(claim):
         raise remedied_by(FormatError(beside), "format")
-    if kind in (Content.OTHER_DATA, Content.PICKLE):
+    is_unknown = kind is None and b"\0" in head and _size(claim.files) < _STRAY_SHARE * largest.size
+    if kind in (Content.OTHER_DATA, Content.PICKLE) or (is_unknown and _are_unlabelled(claim)):
         warn(beside)
     return claim
 

@@ -40,6 +40,13 @@ def lines(form, header=""):
         ("a.txt", lines("{}.jpg {}", "# Who is who\n\n")),
         ("a.txt", lines("images/{}\t{}")),
         ("a.txt", lines("{}.jpg,{}", "image,label\n")),
+        ("truth", lines("{}.jpg {}")),
+        ("a.csv", lines("IMAGES/{}.JPG,{}", "file,label\n")),
+        ("a.csv", "file,label\n1.jpg,owl\n2.png,red fox\n10.jpeg,owl\n"),
+        ("a.csv", "id,image,label\n1,2,red fox\n2,10,owl\n10,1,owl\n"),
+        ("labels.json", json.dumps(dict(ROWS))),
+        ("a.json", json.dumps([{"file": f"{n}.jpg", "class": c} for n, c in ROWS], indent=1)),
+        ("a.json", lines('{{"file_name": "{}.jpg", "label": "{}"}}')),
     ],
 )
 def test_rows_are_joined_by_name(tmp_path, name, text):
@@ -99,6 +106,44 @@ def test_a_competition(tmp_path):
 def test_no_label_is_invented(tmp_path, text, columns):
     tree(tmp_path, "a.png b.png", {"t.csv" if "," in text else "t.txt": text})
     assert list(fm.open(tmp_path).schema) == ["image", *columns]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("md5sums.txt", "9e107d9d  0.png\ne4d909c2  1.png\n"),
+        ("sizes.txt", "0.png 71\n1.png 74\n"),
+        ("id2label.json", '{"0": "cat", "1": "dog"}'),
+        ("captions.json", '{"0.png": "A cat", "1.png": "A dog"}'),
+        ("settings.json", '{"version": 1,}'),
+        ("list.txt", "0 1 1 3\n1 2 2 5\n"),
+    ],
+)
+def test_files_about_something_else_give_no_label(tmp_path, name, text):
+    assert labels(tree(tmp_path, "0.png 1.png", {name: text})) == [None, None]
+
+
+def test_case_decides_only_between_images(tmp_path):
+    tree(tmp_path, "A.png b.png")
+    if (tmp_path / "a.png").exists():
+        pytest.skip("this file system ignores case")
+    tree(tmp_path, "a.png", {"t.csv": "file,label\na.png,small\nA.png,big\nB.png,other\n"})
+    assert read(tmp_path) == {"A.png": "big", "a.png": "small", "b.png": "other"}
+
+
+def test_files_that_fit_badly_cost_no_rows(tmp_path):
+    paths = "ant/1.png ant/2.png ant/3.png bee/4.png"
+    tree(tmp_path / "a", paths, {"t.csv": "file,label\n1.png,x\n8.png,y\n9.png,y\n"})
+    with pytest.warns(FeedmillWarning, match=r"only 1 of its 3 names.*8\.png.*labels="):
+        assert labels(tmp_path / "a") == ["ant", "ant", "ant", "bee"]
+    tree(tmp_path / "b", paths, {"test_failures.txt": "ant/1.png\nant/2.png\nbee/4.png"})
+    with pytest.warns(FeedmillWarning, match="only 3 of 4 images.*labels="):
+        assert labels(tmp_path / "b") == ["ant", "ant", "ant", "bee"]
+
+
+def test_a_short_list_of_numbers_is_a_split_too(tmp_path):
+    tree(tmp_path, "007.png 008.png 009.png", {"train.txt": "007\n009", "val.txt": "008"})
+    assert list(read(tmp_path, split="val")) == ["008.png"]
 
 
 def test_a_table_of_data_beside_pictures_of_its_classes_stays_the_data(tmp_path):
@@ -315,6 +360,11 @@ def test_coco(tmp_path, monkeypatch, is_cached):
     assert list(fm.open(tmp_path, split="test").schema) == ["image"]
     alone = {"labels": tmp_path / "annotations" / "instances_val2017.json"}
     assert fm.open(tmp_path / "val2017", **alone)["label"].tolist() == [[0]]
+
+
+def test_coco_images_with_nothing_in_them(tmp_path):
+    tree(tmp_path, "a.jpg", {"x.json": coco_file(["a.jpg"], [], categories=CATEGORIES)})
+    assert (labels(tmp_path), labels(tmp_path, column="bbox")) == ([[]], [[]])
 
 
 @pytest.mark.parametrize(

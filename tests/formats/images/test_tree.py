@@ -26,6 +26,10 @@ from feedmill.errors import FeedmillWarning
         ),
         ("train/a/1.png train/b/1.png test/unknown/1.png", {"train": "ab", "test": [None]}),
         ("train/a/1.png train/b/1.png test1/test1/1.png", {"train": "ab", "test": [None]}),
+        (
+            "train/a/1.png train/b/1.png test/part1/1.png test/part2/1.png",
+            {"train": "ab", "test": [None] * 2},
+        ),
         ("train/a/1.png train/b/1.png val/images/b/1.png", {"train": "ab", "val": "b"}),
         ("train/a/1.png train/b/1.png unlabeled/1.png", {"train": "ab", "unlabeled": [None]}),
         ("train/a/1.png train/b/1.png later/a/1.png", {"train": "ab", "later": "a"}),
@@ -120,6 +124,36 @@ def test_the_names_of_shards_are_no_classes(tmp_path, name):
     inside = [{"a/1.png": None, "b/1.png": None}, {"b/2.png": None}]
     put(tmp_path / "deep", {name.format(n): tarred(inside[n]) for n in (0, 1)})
     assert labels(tmp_path / "deep") == ["a", "b", "b"]
+
+
+def test_archives_that_hold_the_same_classes_are_no_classes(tmp_path):
+    put(tmp_path, {f"{n}.tar": tarred({f"a/{n}.png": None, f"b/{n}.png": None}) for n in "xy"})
+    assert labels(tmp_path) == ["a", "b", "a", "b"]
+
+
+def test_a_split_of_tars_beside_one_of_folders(tmp_path):
+    tree(tmp_path, [f"val/{name}/{n}.png" for name in "ab" for n in range(6)])
+    put(tmp_path, {f"{f}/{n}.tar": tarred({"1.png": None}) for n in "ab" for f in ("train", "old")})
+    assert fm.splits(tmp_path) == ["train", "val"]
+    assert labels(tmp_path, split="train") == ["a", "b"]
+
+
+def test_a_tar_of_an_export_is_numbered(tmp_path):
+    put(tmp_path, {"a.tar": tarred({"2-0.png": None, "1-5.png": None})})
+    assert read(tmp_path / "a.tar") == {"1-5.png": 5, "2-0.png": 0}
+
+
+def test_a_stray_table_leaves_class_folders_the_data(tmp_path):
+    tree(tmp_path, "a/1.png b/1.png", {"meta.jsonl": '{"version": 1}\n{"version": 2}\n'})
+    assert labels(tmp_path) == ["a", "b"]
+
+
+def test_pictures_beside_unreadable_data_are_not_passed_off_as_it(tmp_path):
+    put(tree(tmp_path, "logo.png"), {"data.bin": bytes(range(256)) * 400})
+    with pytest.raises(fm.FormatError, match=r"data\.bin"):
+        fm.open(tmp_path)
+    with pytest.warns(FeedmillWarning, match=r"data\.bin"):
+        fm.open(tree(tmp_path, "banner.png"))
 
 
 def test_a_zip_with_names_in_another_encoding(tmp_path):

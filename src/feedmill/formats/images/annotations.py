@@ -20,7 +20,8 @@ from feedmill.kernels.codes import Array, Ints, offsets_of
 from feedmill.storage.files import File
 from feedmill.storage.listing import Parts
 
-_NAME_COLUMN = re.compile(r"file|path|image|img|photo|pic|name|(\b|_)id(\b|_)", re.IGNORECASE)
+_FILE_COLUMN = re.compile(r"file|path|image|img|photo|pic", re.IGNORECASE)
+_NAME_COLUMN = re.compile(rf"{_FILE_COLUMN.pattern}|name|(\b|_)id(\b|_)", re.IGNORECASE)
 # In the order of preference.
 _LABEL_COLUMNS = words_in(
     "label labels class classes classname classid classlabel labelname labelid category "
@@ -30,8 +31,9 @@ _SPLIT_COLUMNS = ("split", "set", "subset", "dataset", "partition", "phase", "us
 # A table's only other column is its label, unless it is one of these.
 _NO_LABEL_WORDS = word_set(
     "author caption captions comment date description fold hash height id index license note notes "
-    "partition photographer prompt sentence size source split text title unnamed url width"
+    "partition photographer prompt sentence size source split tags text title unnamed url width"
 )
+_NO_LABEL_FILES = word_set("caption captions fold folds partition size sizes")
 _FEW_ROWS = 20
 
 
@@ -61,6 +63,7 @@ class Context:
     splits: Mapping[str | None, Ints]  # As the folders have them.
     is_asked_for: bool
     label: str | int | None
+    notes: list[str]  # It gets what is to be said of files that are not used.
 
 
 def annotations_in(
@@ -70,7 +73,7 @@ def annotations_in(
 
     The file lies in `folder`, which belongs to `split`.
     """
-    named = _name_column(table, context)
+    named = _name_column(file, table, context)
     if named is None:
         if context.is_asked_for:
             raise _no_names_error(file, table, context.index)
@@ -135,10 +138,15 @@ def _is_one_value(column: Column) -> bool:
     return column.ndim == 1
 
 
-def _name_column(table: Table, context: Context) -> tuple[str, list[str], list[list[int]]] | None:
+def _name_column(
+    file: File, table: Table, context: Context
+) -> tuple[str, list[str], list[list[int]]] | None:
     """The column that names most images, its names, and the images that each of them fits."""
     best, most = None, 0
-    ranked = sorted(table.schema, key=lambda name: not _NAME_COLUMN.search(name))
+    ranked = sorted(
+        table.schema,
+        key=lambda name: (not _FILE_COLUMN.search(name), not _NAME_COLUMN.search(name)),
+    )
     for name in sorted(ranked, key=lambda name: table.schema[name].dtype is not str):
         field, column = table.schema[name], table.columns[name]
         is_text, is_first = field.dtype is str, name == next(iter(table.schema))
@@ -156,6 +164,14 @@ def _name_column(table: Table, context: Context) -> tuple[str, list[str], list[l
         fits_rows = 2 * found >= len(set(names))
         fits_images = 2 * found >= min(map(len, context.splits.values()))
         is_proved = (fits_rows or fits_images) if is_text else (fits_rows and fits_images)
+        # The list of one split has few of the images, but each of its numbers is one.
+        is_proved |= table.is_list and bool(split_of_file(file.name)) and found == len(set(names))
+        if found and has_suffixes and not (is_proved or context.is_asked_for):
+            context.notes.append(
+                f"{file.path} is not used, since only {found:,} of its {len(set(names)):,} names "
+                f"have an image; {names[candidates.index([])]!r} has none. Pass it as labels= to "
+                "read the rows that fit."
+            )
         if found > most and (is_proved or context.is_asked_for):
             best, most = (name, names, candidates), found
             if fits_rows:
@@ -179,8 +195,8 @@ def _says_nothing(table: Table, name: str, key: str, names: list[str]) -> bool:
     if table.schema[name].dtype is str:
         return all(map(is_image_name, _texts(column[:100])))
     # A few images may well have the labels 1, 2 and 3.
-    is_likely = len(names) > _FEW_ROWS or order.index(name) < order.index(key)
-    is_likely |= len(names) > 1 and not any(map(is_image_name, names))
+    is_likely = len(names) > _FEW_ROWS or (len(names) > 1 and not any(map(is_image_name, names)))
+    is_likely = (is_likely and len(order) == 2) or order.index(name) < order.index(key)
     return is_likely and ops.are_equal(column, np.arange(1, len(names) + 1))
 
 
@@ -210,7 +226,7 @@ def _label_column(
     is_named_otherwise = bool(_NO_LABEL_WORDS & {*words[-1:], *words[:1]}) and words[1:] != ["id"]
     if not table.has_header:
         about = words_in(file.name)
-        is_named_otherwise = bool({"partition", "fold", "folds", "caption", "captions"} & {*about})
+        is_named_otherwise = not _NO_LABEL_FILES.isdisjoint(about)
         is_named_otherwise |= "split" in about and not split_of_file(file.name)
     if is_named_otherwise or not _is_one_value(column):
         return None, False

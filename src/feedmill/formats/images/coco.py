@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,7 +17,9 @@ from feedmill.storage.cache import CacheEntry
 from feedmill.storage.files import File
 
 NAME_COLUMN = "file_name"
-_FIRST_KEYS = re.compile(r'\W*\{.*"(images|annotations|categories|licenses)"\s*:\s*\[', re.DOTALL)
+_FIRST_KEYS = re.compile(
+    r'\s*\{.*"(images|annotations|categories|licenses)"\s*:\s*\[\s*[]{]', re.DOTALL
+)
 _CACHED_BYTES = 4 << 20  # Most of a large file is polygons, which take long to parse.
 # Each annotation's key, and the column that it becomes.
 _COLUMNS = {
@@ -62,6 +64,8 @@ def _essentials(content: dict[str, Any]) -> dict[str, Any]:
     # Every annotation must have a box if any has. The figures that go with one are optional.
     keys = [key for key in _COLUMNS if any(key in note for note in notes)]
     keys = [k for k in keys if k not in ("area", "iscrowd") or all(k in note for note in notes)]
+    if content.get("annotations") == [] and content.get("categories"):
+        keys = ["bbox", "category_id"]  # Nothing is in these images.
     return {
         "names": [
             image.get(NAME_COLUMN) or image["coco_url"].rpartition("/")[2] for image in images
@@ -86,6 +90,7 @@ def _columns(kept: dict[str, Any]) -> tuple[Batch, Schema]:
         array = (
             objects(list(map(str, values))) if field.dtype is str else np.array(values, field.dtype)
         )
+        array = array if values else array.reshape(0, *cast(tuple[int, ...], field.shape[1:]))
         if array.shape[1:] != field.shape[1:]:
             raise ValueError(f"a {key} is {values[0]!r:.60}")
         if key == "category_id":

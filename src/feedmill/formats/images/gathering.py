@@ -1,7 +1,7 @@
 """Which files are the images: also those in a tar for each class, and none of them twice."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -10,8 +10,9 @@ import numpy as np
 from feedmill.codecs.images import encoding_of
 from feedmill.formats import sampling
 from feedmill.formats.images.names import IMAGE_SUFFIXES, is_image_name
+from feedmill.formats.images.words import is_plainly_split
 from feedmill.formats.split_names import split_in
-from feedmill.kernels.codes import Ints
+from feedmill.kernels.codes import Array, Ints
 from feedmill.storage import archives
 from feedmill.storage.files import File
 from feedmill.storage.listing import Listing, Parts
@@ -43,7 +44,7 @@ def gather(place: Place) -> Gathered:
     if place.kind == "list":
         firsts = {file.address: row for row, file in reversed(list(enumerate(listing)))}
         is_image &= np.isin(np.arange(len(listing)), list(firsts.values()))
-    if is_image.sum() <= _STRAY_IMAGES and (unpacked := _with_tars_opened(listing, place)):
+    if unpacked := _with_tars_opened(listing, _tars_to_open(listing, is_image), place):
         listing, is_image = unpacked, unpacked.has_suffix(IMAGE_SUFFIXES)
     images, others = (listing.select(np.flatnonzero(mask)) for mask in (is_image, ~is_image))
     if copies := dict(_copies(images)):
@@ -63,9 +64,21 @@ def rows_by_folder(listing: Listing) -> dict[int, Ints]:
     return dict(zip(numbers, np.split(order, starts[1:]), strict=False))
 
 
-def _with_tars_opened(listing: Listing, place: Place) -> Listing | None:
+def _tars_to_open(listing: Listing, is_image: Array) -> Array:
+    """Beside images, tars are mostly what those came from, unless a split has nothing else."""
+    is_tar = np.zeros(len(listing), bool)
+    rest = np.flatnonzero(~is_image)
+    is_tar[rest] = listing.select(rest).has_suffix((".tar",))
+    if is_image.sum() <= _STRAY_IMAGES or not is_tar.any():
+        return is_tar
+    splits = [set(map(split_in, filter(is_plainly_split, parts))) for parts in listing.folders]
+    unpacked = set().union(*(splits[n] for n in np.unique(listing.folder_of[is_image]).tolist()))
+    is_packed = np.array([bool(unpacked and own - unpacked) for own in splits])
+    return np.logical_and(is_tar, is_packed[listing.folder_of])
+
+
+def _with_tars_opened(listing: Listing, is_tar: Array, place: Place) -> Listing | None:
     """Plain tars become folders, if the first holds images. Packed ones would fill the cache."""
-    is_tar = listing.has_suffix((".tar",))
     if not is_tar.any() or archives.archive_kind(first := listing[int(is_tar.argmax())]) != "tar":
         return None
     inside = list_tar(first, place.encoding).names()
@@ -95,9 +108,24 @@ def folders_as_named(folders: list[Parts], keeps_shards: bool) -> tuple[list[Par
     # Shards differ only in their numbers. `boeing_747` and `airbus_320` are classes.
     sets = {re.sub("[0-9]+", "", stems[name]) for name in shards if not split_in(stems[name])}
     shards = shards if len(sets) < 2 else []
+    shards = shards or ([] if keeps_shards else _sharing_folders(folders, stems))
     stems |= {name: split_in(stems[name]) or "" for name in shards}
     renamed = [tuple(filter(None, (stems.get(name, name) for name in parts))) for parts in folders]
     return renamed, next(iter(shards), None)
+
+
+def _sharing_folders(folders: list[Parts], archives: Collection[str]) -> list[str]:
+    """The archives, if one holds several folders and another has one of those too."""
+    inside: defaultdict[str, set[Parts]] = defaultdict(set)
+    for parts in folders:
+        for depth, name in enumerate(parts[:-1]):
+            if name in archives and not any(map(split_in, parts[depth + 1 :])):
+                inside[name].add(parts[depth + 1 :])
+    counts = Counter(rest for own in inside.values() for rest in own)
+    are_shared = any(
+        len(own) > 1 and max(map(counts.__getitem__, own)) > 1 for own in inside.values()
+    )
+    return list(inside) if are_shared else []
 
 
 def _copies(images: Listing) -> Iterator[tuple[Parts, Parts]]:

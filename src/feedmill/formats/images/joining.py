@@ -93,12 +93,16 @@ class Joiner:
     ) -> None:
         whole = self.splits[origin]
         is_listed = np.isin(whole.rows, np.concatenate([one.images for one in lists.values()]))
-        first = next(iter(lists.values())).file
-        is_slight = whole.folder_labels and len(lists) == 1 and 2 * is_listed.sum() < len(is_listed)
+        one = next(iter(lists.values()))
+        first, is_wanted = one.file, ~is_listed
+        is_wanted &= True if self.has_mask is None else self.has_mask[whole.rows]
+        # A lone list of bare names may be of anything, such as the images that a model got wrong.
+        is_slight = whole.folder_labels and 2 * is_listed.sum() < len(is_listed)
+        is_slight = len(lists) == 1 and (is_slight or (not one.columns and is_wanted.any()))
         if origin is None and is_slight and not self.is_asked_for:
             self.notes.append(
                 f"{first.path} names only {is_listed.sum():,} of {len(is_listed):,} images, so it "
-                'is not used. Pass it as labels= to read those, or layout="classes" for all.'
+                "is not used. Pass it as labels= to read those, or pass layout= to accept all."
             )
             return
         for name, one in lists.items():
@@ -116,7 +120,6 @@ class Joiner:
             whole.keep(is_kept if is_kept.any() else ~is_kept)
             return
         del self.splits[None]
-        is_wanted = ~is_listed if self.has_mask is None else ~is_listed & self.has_mask[whole.rows]
         if len(unlisted := whole.rows[is_wanted]):
             what = f"have no row in {listed({one.file.name for one in lists.values()})}"
             fault = left_out(

@@ -1,6 +1,7 @@
 """Finding and reading the files that may name the images: tables, lists and COCO's JSON."""
 
 import codecs
+import json
 import os
 import re
 from collections import Counter
@@ -22,16 +23,19 @@ from feedmill.formats.reading import read_source
 from feedmill.formats.registry import format_by_suffix, format_named
 from feedmill.formats.tables.lines import marked_encoding
 from feedmill.storage.compression import open_stream, peek, without_suffix
-from feedmill.storage.files import File
+from feedmill.storage.files import File, MemoryFile
 from feedmill.storage.listing import Listing
 from feedmill.storage.places import SIDECAR_SUFFIX, PathArgument, Place, as_path, locate_file
 from feedmill.storage.remote.urls import is_url
 
-_LIST_SUFFIXES = (".txt", ".lst", ".list", ".names")
+_LIST_SUFFIXES = (".txt", ".lst", ".list", ".flist", ".names", ".labels", ".dat", ".tab", ".gt")
 _TEXT_SUFFIXES = (*_LIST_SUFFIXES, ".csv", ".tsv", ".json", ".jsonl", ".ndjson")
 _SUFFIXES = (*_TEXT_SUFFIXES, *(f"{suffix}.gz" for suffix in _TEXT_SUFFIXES), ".parquet")
 # A competition's example of a submission names the test images, with labels that are made up.
-_NO_LABELS = re.compile(r"submi|predict|^sample\.|^(readme|licen[sc]e)", re.IGNORECASE)
+_NO_LABELS = re.compile(
+    r"submi|predict|^sample\.|^(readme|licen[sc]e|makefile)|md5|sha[0-9]|checksum", re.IGNORECASE
+)
+_LABEL_FILE = re.compile("train|val|test|label|meta", re.IGNORECASE)
 _CLASS_FILE = re.compile(r"class|label|names|categor|synset|wnid", re.IGNORECASE)
 _MOST_FILES = 200  # More are a file for each image or class, of which none is about the whole.
 _HEAD_BYTES = 1 << 18
@@ -72,7 +76,8 @@ def _located(path: str, place: Place) -> File:
 
 def possible_files(others: Listing, image_count: int) -> Listing:
     """The files that are worth a look, judged by their names and places."""
-    files = others.select(np.flatnonzero(others.has_suffix(_SUFFIXES)))
+    has_none = np.array(["." not in name for name in others.names.tolist()], bool)
+    files = others.select(np.flatnonzero(others.has_suffix(_SUFFIXES) | has_none))
     depths = np.array([len(parts) for parts in files.folders], np.int64)[files.folder_of]
     is_apart = np.bincount(files.folder_of)[files.folder_of] <= _MOST_FILES
     counts = Counter(depths[is_apart].tolist())
@@ -94,13 +99,17 @@ def may_name_images(file: File, index: NameIndex) -> bool:
     stem, suffix = os.path.splitext(without_suffix(file.name))
     if suffix.lower() == ".parquet":
         return True
-    if index.knows(stem) and not re.search("train|val|test|label|meta", stem, re.IGNORECASE):
+    if index.knows(stem) and not _LABEL_FILE.search(stem):
         return False  # It is about one image.
     head = _head(file)
-    if suffix.lower() == ".json" and (looks_like_coco(head) or not format_by_suffix(file.name)):
-        return looks_like_coco(head)
+    if "\0" in head:
+        return False
+    if suffix.lower() == ".json" and looks_like_coco(head):
+        return True
     cells = dict.fromkeys(_CELL.findall(head))
     words = (word for cell in cells for word in (cell.strip(), *cell.split()))
+    if suffix.lower() == ".json" and not _LABEL_FILE.search(stem):  # Any settings have numbers.
+        words = (word for word in words if not word.isdigit())
     return any(is_image_name(word) or index.knows(word) for word in words)
 
 
@@ -114,8 +123,11 @@ def read_table(file: File, index: NameIndex, encoding: str | None) -> Table:
     suffix, head = os.path.splitext(without_suffix(file.name))[1].lower(), _head(file)
     format = None if suffix in _LIST_SUFFIXES else format_by_suffix(file.name)
     lines = [line for _, line in lines_of(head)]
-    if suffix == ".json" and (format is None or looks_like_coco(head)):
+    if suffix == ".json" and looks_like_coco(head):
         return Table(*read_coco(file, lambda: _text(file, encoding)), is_coco=True)
+    if suffix == ".json" and not _are_json_lines(lines):
+        return _json_table(file, _text(file, encoding))
+    format = format_named("jsonl") if suffix == ".json" else format
     first_words = [line.split()[0] for line in lines[:20]]
     if format is None and not (lines and all(re.search("[,;]", word) for word in first_words)):
         columns, has_header = read_list(_text(file, encoding), file.path, index.knows)
@@ -127,6 +139,41 @@ def read_table(file: File, index: NameIndex, encoding: str | None) -> Table:
         has_header = not (is_row or (cells and all(map(is_number, cells))))
         options = {"header": has_header, "image_shape": (), "encoding": _encoding(file, encoding)}
     return _read_with(format, file, options)
+
+
+def _are_json_lines(lines: list[str]) -> bool:
+    return len(lines) > 1 and lines[0].endswith("}") and lines[1].startswith("{")
+
+
+def _json_table(file: File, text: str) -> Table:
+    """A list of rows, or a mapping from each image's name to its row or its label."""
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"the JSON is damaged ({error}).", file.path) from None
+    if isinstance(content, dict) and {"images", "annotations"} <= content.keys():
+        return Table(*read_coco(file, lambda: text), is_coco=True)
+    if isinstance(content, dict) and not _numbers_classes(content):
+        content = [
+            {"file_name": name} | (value if isinstance(value, dict) else {_column_of(file): value})
+            for name, value in content.items()
+            if is_image_name(name) or isinstance(value, str | int | float)
+        ]
+    if not (content and isinstance(content, list) and all(isinstance(r, dict) for r in content)):
+        return Table({}, {})
+    rows = MemoryFile(file.path, "\n".join(map(json.dumps, content)).encode())
+    return _read_with(format_named("jsonl"), rows, {})
+
+
+def _numbers_classes(content: dict[str, Any]) -> bool:
+    """Whether it is like `{"0": "cat", "1": "dog"}`, whose keys fit images only by chance."""
+    return all(map(str.isdigit, content)) and len(set(map(str, content.values()))) == len(content)
+
+
+def _column_of(file: File) -> str:
+    """Values without a name are called as their file is: `captions.json` holds no labels."""
+    name = file.name.partition(".")[0]
+    return "label" if re.search("label|class", name, re.IGNORECASE) else name
 
 
 def _read_with(format: Format, file: File, options: dict[str, Any]) -> Table:

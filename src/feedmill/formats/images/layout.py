@@ -90,7 +90,9 @@ class Layout(AnnotatedSplits):
             return
         folders, shard = folders_as_named(self.images.folders, keeps_shards=layout == "classes")
         if shard:
-            self.reasons["shards"] = f"archives such as {shard} are numbered, so are no classes"
+            self.reasons["shards"] = (
+                f"archives such as {shard} are pieces of one set, so are no classes"
+            )
         sidecars = self._others.select(np.flatnonzero(self._others.names == SIDECAR_NAME))
         exports = {
             folders[n]: f for n, f in zip(sidecars.folder_of.tolist(), sidecars, strict=True)
@@ -275,7 +277,8 @@ class Layout(AnnotatedSplits):
         if not (chosen and len(rows)):
             return
         splits = {name: split.rows for name, split in self.parts.items()}
-        context = Context(NameIndex(self.images, rows), splits, labels is not None, label)
+        index = NameIndex(self.images, rows)
+        context = Context(index, splits, labels is not None, label, self.notes)
         classes = {
             n for s in self.parts.values() if s.folder_labels for n in s.folder_labels.names or ()
         }
@@ -286,11 +289,9 @@ class Layout(AnnotatedSplits):
             try:
                 # A file in a class's folder is about that class alone.
                 is_aside = not classes.isdisjoint(named) and not file.name.startswith("metadata.")
-                if labels is None and (
-                    is_aside or not label_files.may_name_images(file, context.index)
-                ):
+                if labels is None and (is_aside or not label_files.may_name_images(file, index)):
                     continue
-                table = label_files.read_table(file, context.index, self.place.encoding)
+                table = label_files.read_table(file, index, self.place.encoding)
                 yield from map(self._noted, annotations_in(file, folder, split, table, context))
             except (FeedmillError, ValueError, FileNotFoundError) as error:
                 if labels is not None:

@@ -8,7 +8,12 @@ from typing import TypeVar
 import numpy as np
 
 from feedmill.codecs.pixels import Header
-from feedmill.codecs.transcoding import distinct_kinds, palette_as_indices, portable_header, upright_pixels
+from feedmill.codecs.transcoding import (
+    distinct_kinds,
+    palette_as_indices,
+    portable_header,
+    upright_pixels,
+)
 from feedmill.core.decoding import common_field
 from feedmill.core.field import Field
 from feedmill.errors import FormatError, RowError, warn

@@ -104,6 +104,9 @@ def class_levels(trees: Mapping[str | None, Tree], is_asked: bool) -> dict[str |
         level = next((i for i, name in enumerate(wrappers) if name in known), None)
         if level is not None and not branches[split] & known:
             found[split] = Classes(level, "each folder is a class")
+        elif branches[split] and known and not is_asked and _are_pieces(branches[split], known):
+            names = listed(sorted(branches[split]), 3)
+            found[split] = Classes(None, f"the folders {names} are not among the classes")
         elif branches[split]:
             doubt = None if is_asked else _doubt([parts[len(wrappers) :] for parts in tree])
             found[split] = Classes(len(wrappers), "each folder is a class", doubt)
@@ -118,6 +121,17 @@ def class_levels(trees: Mapping[str | None, Tree], is_asked: bool) -> dict[str |
     return found
 
 
+def _sound_like_no_classes(names: Collection[str]) -> bool:
+    return all(map(is_part, names)) or all(is_generic(name) and name.isalpha() for name in names)
+
+
+def _are_pieces(names: set[str], classes: set[str]) -> bool:
+    """Whether a split's folders only divide it, where other splits have `classes`."""
+    return names.isdisjoint(classes) and _sound_like_no_classes(names) > _sound_like_no_classes(
+        classes
+    )
+
+
 def _last_name(wrappers: Iterable[str]) -> str | None:
     return next((name for name in reversed(list(wrappers)) if not is_generic(name)), None)
 
@@ -125,8 +139,8 @@ def _last_name(wrappers: Iterable[str]) -> str | None:
 def _doubt(tree: Tree) -> str | None:
     """Why the folders at the top may be something other than classes."""
     below = subtrees(tree)
-    taken = f"the folders {listed(below, 3)} are taken as classes"
-    if all(map(is_part, below)) or all(is_generic(name) and name.isalpha() for name in below):
+    taken = f"the folders {listed(sorted(below), 3)} are taken as classes"
+    if _sound_like_no_classes(below):
         return (
             f'{taken}, though their names do not sound so. Pass layout="classes" to accept that, '
             'or layout="unlabelled", or pattern= to choose among them.'
