@@ -37,7 +37,9 @@ class Listing(Sequence[File]):
         self.folders, self.folder_of, self.names = folders, folder_of, names
         self._files, self._root = files, root
         self._has_suffix: dict[frozenset[str], Array] = {}
+        # How each file was first seen. Selections share this table, and have their places in it.
         self._stamps = np.zeros((len(names) if root else 0, 4), np.int64)
+        self._places = np.arange(len(self._stamps))
 
     @classmethod
     def of(cls, files: Sequence[File], paths: Iterable[Parts]) -> "Listing":
@@ -81,7 +83,10 @@ class Listing(Sequence[File]):
         if len(rows) == len(self) > 1 and np.array_equal(rows, np.arange(len(self))):
             return self
         chosen = self.folder_of[rows], self.names[rows], self._files[rows]
-        return Listing(self.folders, *chosen, self._root)
+        part = Listing(self.folders, *chosen)
+        if self._root:
+            part._root, part._stamps, part._places = self._root, self._stamps, self._places[rows]
+        return part
 
     def paths(self, separator: str = "/") -> list[str]:
         """Each file's folders and name."""
@@ -128,11 +133,11 @@ class Listing(Sequence[File]):
         return list(self._root.below(self.select(rows).paths(os.sep), stamps))
 
     def _stamps_at(self, rows: Ints, root: LocalFile) -> Ints:
-        if len(unseen := rows[(self._stamps[rows] <= 0).all(axis=1)]):
-            self._stamps[unseen] = stamps_of(
-                root.addresses_below(self.select(unseen).paths(os.sep))
-            )
-        return self._stamps[rows]
+        places = self._places[rows]
+        if (is_unseen := (self._stamps[places] <= 0).all(axis=1)).any():
+            paths = self.select(rows[is_unseen]).paths(os.sep)
+            self._stamps[places[is_unseen]] = stamps_of(root.addresses_below(paths))
+        return self._stamps[places]
 
     def cache_entry(self, kind: str, *, version: int) -> CacheEntry:
         """For something derived from all these files, which a change to any of them outdates."""

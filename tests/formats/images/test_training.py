@@ -26,10 +26,10 @@ PHOTO = saved(np.dstack([scene(255)] * 3), "jpeg")
 
 
 def moved(ds):
-    """One batch, halved and flipped in the step that decodes it."""
-    [batch] = loader = fm.Loader(ds.map(T.resize((16, 32))).map(T.random_flip(p=1)), 2)
+    """One batch, cropped and halved in the step that decodes it."""
+    [batch] = loader = fm.Loader(ds.map(T.center_crop((32, 56))).map(T.resize((16, 28))), 2)
     assert "resize" not in loader.stats()["map_seconds"]
-    assert (batch["image"][:, 5:7, 21:27] > 200).all()
+    assert (batch["image"][:, 5:7, 3:9] > 200).all()
     return batch
 
 
@@ -42,7 +42,7 @@ def test_masks_move_with_their_images(tmp_path):
     put(tmp_path, {f"images/{n}.jpg": PHOTO for n in (1, 2)})
     put(tmp_path, {f"masks/{n}.png": scene(n) for n in (1, 2)})
     masks = moved(fm.open(tmp_path).with_targets(masks="mask"))["mask"]
-    assert np.array_equal(masks, [scene(n)[::2, ::-2] for n in (1, 2)])
+    assert np.array_equal(masks, [scene(n)[::2, 4:60:2] for n in (1, 2)])
 
 
 def test_coco_boxes_move_with_their_images(tmp_path):
@@ -54,7 +54,7 @@ def test_coco_boxes_move_with_their_images(tmp_path):
     put(tmp_path, {"1.jpg": PHOTO, "2.jpg": PHOTO, "instances.json": json.dumps(content).encode()})
     ds = fm.open(tmp_path).with_targets(boxes="bbox", box_format="xywh", per_box="label")
     batch = moved(ds)
-    assert (batch["bbox"].tolist(), batch["label"].tolist()) == ([[], [[20, 4, 28, 8]]], [[], [0]])
+    assert (batch["bbox"].tolist(), batch["label"].tolist()) == ([[], [[2, 4, 10, 8]]], [[], [0]])
 
 
 @pytest.mark.parametrize("is_sampled", [False, True])

@@ -159,13 +159,13 @@ def test_pictures_beside_unreadable_data_are_not_passed_off_as_it(tmp_path):
 def test_a_zip_with_names_in_another_encoding(tmp_path):
     out = io.BytesIO()
     with zipfile.ZipFile(out, "w") as archive:
-        archive.writestr("QA.png", saved(mark("猫.png")))
+        archive.writestr("QA.png", saved(mark("鸟.png")))
         archive.writestr("b.png", saved(mark("b.png")))
-        archive.writestr("labels.csv", "file,label\n猫.png,猫\nb.png,狗\n".encode("gbk"))
-    put(tmp_path, {"a.zip": out.getvalue().replace(b"QA.png", "猫.png".encode("gbk"))})
+        archive.writestr("labels.csv", "file,label\n鸟.png,鸟\nb.png,狗\n".encode("gbk"))
+    put(tmp_path, {"a.zip": out.getvalue().replace(b"QA.png", "鸟.png".encode("gbk"))})
     with pytest.raises(fm.FormatError, match="encoding="):
         fm.open(tmp_path / "a.zip")
-    assert read(tmp_path / "a.zip", encoding="gbk") == {"猫.png": "猫", "b.png": "狗"}
+    assert read(tmp_path / "a.zip", encoding="gbk") == {"鸟.png": "鸟", "b.png": "狗"}
 
 
 @pytest.mark.parametrize("archive", [None, "zip"])
