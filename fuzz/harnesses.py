@@ -25,6 +25,7 @@ from feedmill.formats.tfrecord.framing import Records
 from feedmill.formats.tfrecord.tensor import parse_tensor, serialize_tensor
 from feedmill.kernels.twins.png import chunks
 from fuzz import samples
+from fuzz.columnar import Arrow, Parquet
 from fuzz.outcomes import agreed, opened, outcome, plain, written
 from fuzz.photos import Jpeg, Resample
 from fuzz.samples import PIXELS, encoded, framed
@@ -296,5 +297,7 @@ _KINDS = (
     Tensor,
     Numpy,
     WebDataset,
+    Parquet,
+    Arrow,
 )
 HARNESSES = {kind.__name__.lower(): kind() for kind in _KINDS}

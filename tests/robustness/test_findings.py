@@ -6,6 +6,8 @@ import json
 import math
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import feedmill as fm
@@ -79,3 +81,24 @@ def test_an_idx_row_that_no_array_can_hold(tmp_path, pack):
     (tmp_path / "a").write_bytes(pack(b"\0\0\x08\x04" + b"\xff" * 16 + bytes(100)))
     with pytest.raises(fm.FormatError, match="impossible"):
         fm.open(tmp_path / "a", on_error="skip")
+
+
+def test_a_parquet_footer_on_which_pyarrow_would_abort():
+    """Among these bytes are each chunk's type, and the levels that its histograms must match."""
+    table = pa.table({"l": [[1.5], [], None]})
+    pq.write_table(table, out := pa.BufferOutputStream(), store_schema=False)
+    data, messages = out.getvalue().to_pybytes(), set()
+    footer = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    for at in range(footer, footer + 60):
+        if data[at] in (2, 10):
+            content = data[:at] + bytes([data[at] ^ 2]) + data[at + 1 :]
+            messages.add(str(opened({"a.parquet": content}, "a.parquet")[1]))
+    assert any("histogram" in message for message in messages)
+    assert any("another type" in message for message in messages)
+
+
+def test_an_arrow_name_that_is_no_utf8():
+    data = pa.schema({"a": pa.struct({"name": pa.int8()})}).serialize().to_pybytes()
+    kind, message = opened({"a.arrow": data.replace(b"name", b"\xffame")}, "a.arrow")
+    assert kind == "error"
+    assert "the schema cannot be read" in message

@@ -87,7 +87,8 @@ def _as_input(
     if isinstance(data, WriteInput):  # From feedmill.ray.
         return data
     fields, label = checked_schema(schema), f"Writing {path}"
-    if isinstance(data, Mapping):
+    is_table = hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns")
+    if isinstance(data, Mapping) or (is_table and not isinstance(data, Dataset)):
         data = from_arrays(data)
     if isinstance(data, Dataset):
         return DatasetInput(data, fields, format.keeps_encoded_images, label)

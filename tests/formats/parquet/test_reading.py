@@ -23,6 +23,10 @@ from feedmill.storage.bombs import LimitError
 RANDOM = np.random.default_rng(0)
 IMAGE = {"_type": "Image"}
 every_kind = pytest.mark.parametrize("name", ["a.parquet", "a.arrow", "a.arrows"])
+every_codec = pytest.mark.parametrize(
+    ("name", "codec"),
+    [("a.parquet", "snappy"), ("a.arrow", None), ("a.arrow", "lz4"), ("a.arrows", "zstd")],
+)
 
 
 def varied(rows=50):
@@ -43,20 +47,21 @@ def varied(rows=50):
             "objects": column(lambda n: [{"x": n, "y": {"z": "t"}}, None][: n % 3]),
             "map": column(lambda n: [("k", [n])], pa.map_(pa.string(), pa.list_(pa.int64()))),
             "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(RANDOM.random((rows, 2, 3))),
+            "view": column(lambda n: "v" * n, pa.string_view()),
             "word": column(lambda n: "abc"[n % 3]).dictionary_encode(),
         }
     )
 
 
 @pytest.mark.parametrize("in_parts", [False, True])
-@every_kind
-def test_a_file_gives_what_its_table_does(tmp_path, monkeypatch, name, in_parts):
+@every_codec
+def test_a_file_gives_what_its_table_does(tmp_path, monkeypatch, name, codec, in_parts):
     table = varied()
     if in_parts:
         monkeypatch.setattr(arrow_shard, "WHOLE_BATCH_BYTES", 0)
         monkeypatch.setattr(arrow_shard, "BATCH_BYTES", 600)
         monkeypatch.setattr(table_shard, "SMALL_FILE_BYTES", 0)
-    path, expected = put(tmp_path / name, table, rows=23), fm.from_arrays(table)
+    path, expected = put(tmp_path / name, table, rows=23, compression=codec), fm.from_arrays(table)
     dataset, picks = fm.open(path), RANDOM.permutation(50)
     assert dataset.schema == expected.schema
     assert scanned(dataset) == lists(expected[:])
@@ -214,10 +219,12 @@ def test_no_file_is_written_that_would_pass_for_a_bomb(tmp_path, monkeypatch):
     assert not any(tmp_path.iterdir())
 
 
-@every_kind
-def test_one_large_group_is_read_in_parts_with_no_copy(tmp_path, monkeypatch, cache, name):
+@every_codec
+def test_one_large_group_is_read_in_parts_with_no_copy(tmp_path, monkeypatch, cache, name, codec):
     monkeypatch.setattr(arrow_shard, "WHOLE_BATCH_BYTES", 8 << 20)
-    path = put(tmp_path / name, {"a": [RANDOM.bytes(4000) for _ in range(10_000)]})
+    words = pa.array(["a", "b"] * 5000).dictionary_encode()
+    table = {"word": words, "a": [RANDOM.bytes(4000) for _ in range(10_000)]}
+    path = put(tmp_path / name, table, compression=codec)
     sizes, read = [], row_groups.ArrowInput.range
     monkeypatch.setattr(
         row_groups.ArrowInput, "range", lambda *given: sizes.append(given[2]) or read(*given)
@@ -230,11 +237,14 @@ def test_one_large_group_is_read_in_parts_with_no_copy(tmp_path, monkeypatch, ca
     assert sum(file.stat().st_size for file in cache.rglob("*.*")) < 10_000
 
 
-@every_kind
-def test_only_the_wanted_columns_are_fetched(tmp_path, name):
+@every_codec
+def test_only_the_wanted_columns_are_fetched(tmp_path, name, codec):
     cells = [{"large": RANDOM.bytes(20_000), "small": n} for n in range(200)]
     table = {"n": np.arange(200), "s": cells}
-    path, wanted = put(tmp_path / name, table, rows=100), ["n", "s/small"][: 1 + ("parq" in name)]
+    path, wanted = (
+        put(tmp_path / name, table, rows=100, compression=codec),
+        ["n", "s/small"][: 1 + ("parq" in name)],
+    )
     with FileServer(tmp_path) as server:
         found = scanned(fm.open(f"{server.url}/{name}", columns=wanted), 64)
         assert found == {column: list(range(200)) for column in wanted}

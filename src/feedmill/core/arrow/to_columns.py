@@ -15,7 +15,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from feedmill.casting import LossyCastError, cast
+from feedmill import kernels
+from feedmill.casting import LossyCastError, cast, objects
 from feedmill.codecs import images, transcoding
 from feedmill.core.arrow.leaves import (
     Leaf,
@@ -61,7 +62,7 @@ class Survey:
         self.null_depths |= _null_depths(depths, values)
         if leaf.is_image:
             # An image with a broken header says nothing of the rest, and fails when decoded.
-            blobs = _objects(values.drop_null()).tolist()
+            blobs = _as_numpy(values.drop_null() if values.null_count else values).tolist()
             headers = list(map(images.header_of, blobs))
             for row in transcoding.turned_rows(blobs):
                 headers[row] = transcoding.portable_header(blobs[row], rotates=True)
@@ -112,7 +113,7 @@ class BatchConverter:
         arrays, columns = batch.slice(start, stop - start).columns, Batch()
         for name, place, leaf, field, is_plain in self._columns:
             if is_plain and not arrays[place].null_count:
-                columns[name] = arrays[place].to_numpy(zero_copy_only=False, writable=True)
+                columns[name] = _as_numpy(arrays[place])
             else:
                 columns[name] = column_of(arrays[place], leaf, field, self._rotates)
         return columns
@@ -267,7 +268,7 @@ def _lists_of(array: pa.Array) -> _Lists:
     ):
         lengths = np.asarray(array.value_lengths().fill_null(0), np.int64)
         return _Lists(offsets_of(lengths), _present(array) if array.null_count else None)
-    offsets = array.offsets.to_numpy().astype(np.int64)
+    offsets = _as_numpy(array.offsets).astype(np.int64)
     return _Lists(offsets - offsets[0])
 
 
@@ -311,9 +312,19 @@ def _tensors_as_lists(array: pa.Array) -> pa.Array:
     return pa.LargeListArray.from_arrays(offsets, values, mask=storage.is_null())
 
 
-def _objects(values: pa.Array) -> Array:
-    objects: Array = values.to_numpy(zero_copy_only=False, writable=True)
-    return objects
+def _as_numpy(values: pa.Array) -> Array:
+    """Values without nulls. pyarrow's own way imports pandas, which may outlast an epoch."""
+    kind, start, count = values.type, values.offset, len(values)
+    if count and (types.is_integer(kind) or types.is_floating(kind)):
+        return np.frombuffer(values.buffers()[1], dtype_of(kind), start + count)[start:].copy()
+    if count and (types.is_binary(kind) or types.is_large_binary(kind)):
+        _, stored, content = values.buffers()
+        width = np.int32 if types.is_binary(kind) else np.int64
+        offsets = np.frombuffer(stored, width, start + count + 1)[start:].astype(np.int64)
+        content = np.frombuffer(content or b"", np.uint8)
+        return objects(kernels.run.slice_bytes(content, offsets[:-1], np.diff(offsets)))
+    converted: Array = values.to_numpy(zero_copy_only=False, writable=True)
+    return converted
 
 
 def _values(values: pa.Array, field: Field) -> Array:
@@ -327,7 +338,7 @@ def _values(values: pa.Array, field: Field) -> Array:
         if not types.is_decimal(kind):
             return cast(_counts(values).copy(), field.dtype)
         return _decimals_as_numbers(values, field.dtype)
-    array = _objects(values)
+    array = _as_numpy(values)
     return array if dtype_of(kind) is field.dtype else cast(array, field.dtype)
 
 
@@ -347,12 +358,12 @@ def _spelled_out(values: pa.Array) -> Array:
     if types.is_date(kind):
         days = _counts(values).astype("M8[D]" if types.is_date32(kind) else "M8[ms]")
         return np.datetime_as_string(days, unit="auto").astype(object)
-    return _objects(values.cast(pa.large_string()))
+    return _as_numpy(values.cast(pa.large_string()))
 
 
 def _decimals_as_numbers(values: pa.Array, dtype: np.dtype[Any]) -> Array:
     if dtype.kind == "f":  # Through text, which gives the nearest float; Arrow's cast may not.
-        return cast(_objects(values.cast(pa.large_string()).cast(pa.float64())), dtype)
+        return cast(_as_numpy(values.cast(pa.large_string()).cast(pa.float64())), dtype)
     decimals = values.to_pylist()
     for position, value in enumerate(decimals):
         if value != int(value) or not -(2**63) <= value < 2**63:

@@ -76,7 +76,8 @@ class Layout(NamedTuple):
 
     nodes: Ints  # For each array, its length and its number of nulls.
     buffers: Ints  # For each buffer, its offset in the file and its size.
-    is_compressed: bool
+    codec: str | None  # Each buffer is compressed by itself.
+    view_buffers: Ints  # For each array of views, how many buffers hold its bytes.
 
 
 def _read_message(file: File, start: int) -> tuple[Message, _Table | None] | None:
@@ -112,13 +113,32 @@ def walk(file: File, start: int) -> Iterator[Message]:
         start = found[0].stop
 
 
-def listed_in_footer(file: File) -> list[Message]:
-    """A file's dictionaries, and then its record batches."""
+def _footer(file: File) -> _Table:
     ending = file.read(max(0, file.size - 10))
     size = int.from_bytes(ending[:4], "little")
     if not ending.endswith(FILE_MAGIC) or size > min(limits.METADATA_BYTES, file.size - 18):
         raise ValueError("the file is cut short, and has no footer")
-    footer, messages = _root(file.read(file.size - 10 - size, size)), []
+    return _root(file.read(file.size - 10 - size, size))
+
+
+def schema_in_footer(file: File) -> bytes:
+    """A file's schema as a message, so that its other messages can be read as a stream.
+
+    pyarrow's reader of files loads all of a batch whatever columns are wanted, and its threads
+    abort the process if they hold a Python object when that ends.
+    """
+    footer = _footer(file)
+    if (schema := footer.table(1)) is None or schema.start >= len(footer.content):
+        raise ValueError("the footer has no schema")
+    # The root's offset; the sizes and fields of its table; the table, which points into the footer.
+    head = struct.pack("<I5H2xiIhB5x", 16, 10, 12, 8, 10, 4, 12, 12 + schema.start, 4, SCHEMA)
+    header = head + footer.content + bytes(-len(footer.content) % 8)
+    return _CONTINUATION + len(header).to_bytes(4, "little") + header
+
+
+def listed_in_footer(file: File) -> list[Message]:
+    """A file's dictionaries, and then its record batches."""
+    footer, messages = _footer(file), []
     for field, kind in ((2, DICTIONARY), (3, RECORD_BATCH)):
         for start in footer.structs(field, 3)[:, 0].tolist():
             found = _read_message(file, start) if 0 < start < file.size else None
@@ -136,4 +156,6 @@ def layout_of(file: File, message: Message) -> Layout:
     if ((buffers < 0) | (buffers > room)).any() or (buffers.sum(axis=1) > room).any():
         raise ValueError("a buffer lies outside its message")
     buffers = buffers + np.array([message.body, 0])
-    return Layout(batch.structs(1, 2), buffers, batch.table(3) is not None)
+    compression = batch.table(3)
+    codec = None if compression is None else "zstd" if compression.number(0, "B") else "lz4"
+    return Layout(batch.structs(1, 2), buffers, codec, batch.structs(4, 1)[:, 0])

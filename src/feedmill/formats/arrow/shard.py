@@ -10,8 +10,8 @@ import pyarrow as pa
 from feedmill.core.arrow.leaves import Leaf
 from feedmill.errors import FormatError
 from feedmill.formats.arrow import messages
-from feedmill.formats.arrow.messages import DICTIONARY, RECORD_BATCH, SCHEMA, Layout, Message
-from feedmill.formats.arrow.windows import column_windows
+from feedmill.formats.arrow.messages import DICTIONARY, RECORD_BATCH, SCHEMA, Message
+from feedmill.formats.arrow.windows import Arrays, by_column
 from feedmill.formats.sidecar import Sidecar
 from feedmill.formats.tables.row_groups import BATCH_BYTES, ArrowInput, RowGroupShard
 from feedmill.formats.tables.table_shard import SMALL_FILE_BYTES
@@ -20,15 +20,16 @@ from feedmill.storage.bombs import check_held, check_unpacked
 from feedmill.storage.files import File
 from feedmill.storage.lazy import Lazy
 
-WHOLE_BATCH_BYTES = 32 << 20  # A larger one is read in parts, if it can be.
+WHOLE_BATCH_BYTES = 32 << 20  # A larger one is read in parts.
 _FEATHER_1 = b"FEA1"
 
 
 class _Index(NamedTuple):
     schema: pa.Schema
+    schema_message: bytes
     batches: list[Message]
     sizes: Ints
-    others: list[Message]  # The dictionaries, after the schema if it is read as a stream.
+    others: list[Message]  # The dictionaries, after the schema unless a footer holds that.
     fault: str | None  # Why the messages end early, if they do.
 
 
@@ -61,7 +62,7 @@ class ArrowShard(RowGroupShard):
         with self.reading("the schema") as source:
             if self.content.read(0, 4) == _FEATHER_1:
                 table = self._feather_1()
-                return _Index(table.schema, [], np.array([table.num_rows], np.int64), [], None)
+                return _Index(table.schema, b"", [], np.array([table.num_rows], np.int64), [], None)
             if self.file.size <= SMALL_FILE_BYTES:
                 listing = self._list_messages()
             else:
@@ -73,11 +74,12 @@ class ArrowShard(RowGroupShard):
             others = [message for message in every if message.kind != RECORD_BATCH]
             check_unpacked(sum(m.rows for m in batches), self.file.stored_size, self.file.path)
             if _is_stream(others):
-                stored = source.range(others[0].start, others[0].stop - others[0].start)
-                schema = pa.ipc.open_stream(stored).schema
+                stored = bytes(source.range(others[0].start, others[0].stop - others[0].start))
             else:
-                schema = pa.ipc.open_file(source).schema
-        return _Index(schema, batches, np.array([m.rows for m in batches], np.int64), others, fault)
+                stored = messages.schema_in_footer(self.content)
+            schema = pa.ipc.open_stream(stored).schema
+        sizes = np.array([message.rows for message in batches], np.int64)
+        return _Index(schema, stored, batches, sizes, others, fault)
 
     def _list_messages(self) -> bytes:
         """As JSON, with the fault that ends them. A file without its footer is a stream."""
@@ -133,55 +135,58 @@ class ArrowShard(RowGroupShard):
             return
         message = index.batches[number]
         layout, size = messages.layout_of(self.content, message), message.stop - message.body
-        is_partial = not self.content.is_local and len(names) < len(index.schema)
-        if (size > WHOLE_BATCH_BYTES or is_partial) and (
-            windows := column_windows(source, index.schema, layout, names)
+        fields = {place: field for place, field in enumerate(index.schema) if field.name in names}
+        if size <= WHOLE_BATCH_BYTES and (
+            self.content.is_local or len(fields) == len(index.schema)
         ):
-            schema, step = (
-                pa.schema(f for f, _ in windows),
-                max(1, BATCH_BYTES * rows // max(1, size)),
-            )
-            for start in range(0, rows, step):
-                arrays = [window(start, min(rows, start + step)) for _, window in windows]
-                yield pa.RecordBatch.from_arrays(arrays, schema=schema)
-            return
-        places = [place for place, name in enumerate(index.schema.names) if name in names]
+            source.prefetch([(message.start, message.stop)])
+            if Arrays.of(source, layout).unpacked_size() <= WHOLE_BATCH_BYTES:
+                yield self._read_whole(source, number, list(fields), [(message.body, size)])
+                return
+        columns = by_column(source, index.schema, layout)
+        sizes = {place: columns[place].unpacked_size() for place in fields}
+        check_unpacked(sum(sizes.values()), self.file.stored_size, self.file.path)
+        windows = {place: columns[place].window(field.type) for place, field in fields.items()}
+        whole: dict[int, pa.Array] = {}
+        if places := [place for place, window in windows.items() if window is None]:
+            check_held(sum(sizes[place] for place in places), self.file)
+            ranges = [(b.offset, b.stored_size) for p in places for b in columns[p].buffers]
+            batch = self._read_whole(source, number, places, ranges)
+            whole = dict(zip(places, batch.columns, strict=True))
+        step = max(1, BATCH_BYTES * rows // max(1, sum(sizes.values())))
+        for start in range(0, rows, step):
+            stop = min(rows, start + step)
+            arrays = [w(start, stop) if w else whole[p][start:stop] for p, w in windows.items()]
+            yield pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields.values()))
+
+    def _read_whole(
+        self, source: ArrowInput, number: int, places: list[int], ranges: list[tuple[int, int]]
+    ) -> pa.RecordBatch:
+        """Some columns of a batch, whose bytes lie at these offsets and have these sizes."""
+        others, message = self.index.others, self.index.batches[number]
         options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=places)
-        check_held(size, self.file)
-        needed = [
-            m for m in index.others if m.start < message.start or not _is_stream(index.others)
-        ]
-        preamble = self._read_preamble(source, needed)
-        source.prefetch([(message.start, message.stop)])
-        self._refuse_bomb(source, [layout])
-        if _is_stream(index.others):
-            stream = b"".join([preamble, source.range(message.start, message.stop - message.start)])
-            source.prefetch([])
-            yield pa.ipc.open_stream(stream, options=options).read_next_batch()
-        else:
-            yield pa.ipc.open_file(source, options=options).get_batch(number)
+        needed = [m for m in others if m.start < message.start or not _is_stream(others)]
+        preamble = self._read_preamble(source, [m for m in needed if m.kind == DICTIONARY])
+        # The pages of the other columns are never touched, and so take no memory.
+        shift = len(preamble) - message.start
+        stream = np.zeros(shift + message.stop, np.uint8)
+        stream.data[: len(preamble)] = preamble
+        for at, size in [(message.start, message.body - message.start), *ranges]:
+            stream.data[shift + at : shift + at + size] = source.range(at, size)
+        source.prefetch([])
+        return pa.ipc.open_stream(pa.py_buffer(stream), options=options).read_next_batch()
 
     def _read_preamble(self, source: ArrowInput, needed: Sequence[Message]) -> bytes:
         held = self._preamble.get(dict)
         if (preamble := held.get(len(needed))) is None:
             check_held(sum(message.stop - message.start for message in needed), self.file)
-            dictionaries = (message for message in needed if message.kind == DICTIONARY)
-            self._refuse_bomb(source, [messages.layout_of(self.content, m) for m in dictionaries])
-            preamble = b"".join(source.range(m.start, m.stop - m.start) for m in needed)
+            layouts = (messages.layout_of(self.content, m) for m in needed)
+            check_held(sum(Arrays.of(source, own).unpacked_size() for own in layouts), self.file)
+            parts = [source.range(m.start, m.stop - m.start) for m in needed]
+            preamble = b"".join([self.index.schema_message, *parts])
             held.clear()
             held[len(needed)] = preamble
         return preamble
-
-    def _refuse_bomb(self, source: ArrowInput, layouts: Sequence[Layout]) -> None:
-        """A compressed buffer begins with its unpacked size. Nulls and runs need no buffer."""
-        size = 0
-        for layout in layouts:
-            packed = layout.buffers[layout.buffers[:, 1] >= 8, 0] if layout.is_compressed else ()
-            sizes = (
-                int.from_bytes(source.range(int(at), 8), "little", signed=True) for at in packed
-            )
-            size += max(sum(max(0, own) for own in sizes), int(layout.nodes[:, 0].max(initial=0)))
-        check_held(size, self.file)
 
 
 def _is_stream(others: Sequence[Message]) -> bool:

@@ -1,6 +1,6 @@
 """One Parquet file, read a few megabytes at a time however large its row groups are."""
 
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from feedmill.core.arrow.to_columns import Survey
 from feedmill.core.field import Schema
 from feedmill.errors import FormatError
 from feedmill.formats.parquet import int96
+from feedmill.formats.parquet.chunks import byte_range, column_chunks, null_count
 from feedmill.formats.parquet.partitions import Partition
 from feedmill.formats.sidecar import Sidecar
 from feedmill.formats.tables.row_groups import BATCH_BYTES, ArrowInput, RowGroupShard
@@ -111,9 +112,6 @@ class ParquetShard(RowGroupShard):
         paths = (leaf.names[:depth] for depth in range(len(leaf.names), 0, -1))
         return next(filter(None, map(self.footer.stored_columns.get, paths)), range(0))
 
-    def _chunks(self, group: int, columns: Collection[int]) -> list[pq.ColumnChunkMetaData]:
-        return list(map(self.footer.metadata.row_group(group).column, columns))
-
     def row_size(self) -> int:
         metadata = self.footer.metadata
         with self.reading("the footer"):
@@ -128,30 +126,32 @@ class ParquetShard(RowGroupShard):
         unsettled: dict[int, list[Leaf]] = {}
         partitions = self._own_partitions()
         is_small = self.file.is_local and self.file.size <= SMALL_FILE_BYTES
+        for name in surveys.keys() & partitions.keys():
+            surveys[name].null_depths.update([0] * len(partitions[name].field.shape))
+        stored = [
+            (leaf, self._stored_columns(leaf)) for leaf in leaves if leaf.name not in partitions
+        ]
+        columns = sorted({column for _, own in stored for column in own})
+        groups = np.flatnonzero(self.footer.sizes).tolist()
         with self.reading("the footer"):
-            for leaf in leaves:
-                if leaf.name in partitions:
-                    surveys[leaf.name].null_depths.update(
-                        [0] * len(partitions[leaf.name].field.shape)
-                    )
-                    continue
-                columns = self._stored_columns(leaf)
-                is_flat = len(columns) == 1 and not leaf.sides
-                for group in range(len(self.footer.sizes)):
-                    counts = list(map(_null_count, self._chunks(group, columns)))
-                    if is_flat and counts[0]:
-                        surveys[leaf.name].null_depths.add(0)
-                        break
+            every = column_chunks(self.content, self.footer.metadata, groups, columns)
+            for group, chunks in zip(groups, every, strict=True):
+                nulls = dict(zip(columns, map(null_count, chunks), strict=True))
+                for leaf, own in stored:
+                    counts, depths = [nulls[c] for c in own], surveys[leaf.name].null_depths
+                    if len(own) == 1 and not leaf.sides and (counts[0] or depths):
+                        depths.add(0)
                     # Early writers counted wrongly inside lists.
-                    if leaf.is_image or set(counts) != {0} or (leaf.sides and is_small):
+                    elif leaf.is_image or set(counts) != {0} or (leaf.sides and is_small):
                         unsettled.setdefault(group, []).append(leaf)
-        return surveys, dict(sorted(unsettled.items()))
+        return surveys, unsettled
 
     def read_group(
         self, source: ArrowInput, number: int, leaves: Sequence[Leaf]
     ) -> Generator[pa.RecordBatch]:
         columns = sorted({column for leaf in leaves for column in self._stored_columns(leaf)})
-        chunks, rows = self._chunks(number, columns), int(self.footer.sizes[number])
+        [chunks] = column_chunks(self.content, self.footer.metadata, [number], columns)
+        rows = int(self.footer.sizes[number])
         size = sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks)
         check_unpacked(size, self.file.stored_size, self.file.path)
         row_size = sum(c.total_uncompressed_size + 8 * c.num_values for c in chunks) // rows
@@ -160,7 +160,7 @@ class ParquetShard(RowGroupShard):
             not self.content.is_local
             and sum(c.total_compressed_size for c in chunks) < _BUFFERED_BYTES
         ):
-            source.prefetch(list(map(_byte_range, chunks)))
+            source.prefetch(list(map(byte_range, chunks)))
         types = dict(zip(columns, (chunk.physical_type for chunk in chunks), strict=True))
         times = [
             leaf for leaf in leaves if any(types[c] == "INT96" for c in self._stored_columns(leaf))
@@ -216,16 +216,6 @@ def _own_size(array: pa.Array) -> int:
     return int(
         (array.indices if pa.types.is_dictionary(array.type) else array).get_total_buffer_size()
     )
-
-
-def _null_count(chunk: pq.ColumnChunkMetaData) -> int | None:
-    statistics = chunk.statistics
-    return statistics.null_count if statistics is not None and statistics.has_null_count else None
-
-
-def _byte_range(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
-    start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
-    return start, start + chunk.total_compressed_size
 
 
 def _number_columns(

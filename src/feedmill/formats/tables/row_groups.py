@@ -176,7 +176,11 @@ class RowGroupShard(TableShard):
         def with_features() -> pa.Schema:
             schema = self.arrow_schema()
             features = huggingface.features_of(schema) | self.features
-            return schema.with_metadata(huggingface.metadata_of(features))
+            schema = schema.with_metadata(huggingface.metadata_of(features))
+            with self.reading("the schema"):  # Names and zones may be no UTF-8.
+                for leaf in all_leaves(schema):
+                    getattr(leaf.type, "tz", None)
+            return schema
 
         return self._schema.get(with_features)
 
