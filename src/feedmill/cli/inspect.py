@@ -51,7 +51,10 @@ def command(
         return
     print_line(data.label)
     facts = [["format", data.format]]
-    if whole["files"]:
+    # "none" would mislead where the parts inside a file may be compressed.
+    if whole["files"] and (
+        whole["compression"] or not format_named(data.format).inner_compressions
+    ):
         facts.append(["compression", whole["compression"] or "none"])
     if "splits" in whole:
         facts.append(["splits", ", ".join(whole["splits"])])
