@@ -25,6 +25,8 @@ def column_of(dataset, name):
         ("idx", {"format": "idx", "compression": "gzip"}),
         ("cifar", {"format": "cifar"}),
         ("images", {"format": "images"}),
+        ("a.parquet", {"shards": 3}),
+        ("saved", {"format": "arrow"}),
         ("a.csv", {}),
         ("a.npz", {}),
     ],

@@ -23,7 +23,8 @@ def numbers(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "shards"), [("a.tfrecord", 3), ("a.tfrecord.gz", 2), ("a.tfrecord", None)]
+    ("name", "shards"),
+    [("a.tfrecord", 3), ("a.tfrecord.gz", 2), ("a.tfrecord", None), ("a.parquet", 3)],
 )
 def test_the_files_equal_a_local_run(on_ray, numbers, blind_driver, tmp_path, name, shards):
     def by_batch(batch, seeds):  # Any other division into batches would change its result.
@@ -172,3 +173,11 @@ def test_from_a_bucket_to_a_bucket(on_ray, numbers, bucket, tmp_path):
     assert written == contents(tmp_path / "local")
     again = on_ray.to_ray(fm.open("s3://data/out", storage_options=options))
     assert next(iter(again.iter_batches(batch_size=30_000)))["x"].tolist() == list(range(20_011))
+
+
+def test_a_saved_folder_of_images_equals_a_local_run(on_ray, tmp_path):
+    dataset = fm.from_arrays(image=np.arange(160, dtype=np.uint8).reshape(10, 4, 4))
+    for name, write in (("local", fm.write), ("ray", on_ray.write)):
+        write(dataset, tmp_path / name, format="arrow", split="train", shards=2)
+    assert contents(tmp_path / "ray/train") == contents(tmp_path / "local/train")
+    assert (tmp_path / "ray/dataset_dict.json").read_text() == '{"splits": ["train"]}'
