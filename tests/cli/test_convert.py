@@ -11,9 +11,9 @@ from PIL import Image, ImageOps
 
 import feedmill as fm
 from feedmill.errors import FeedmillWarning
-from feedmill.formats.registry import FORMAT_NAMES
+from feedmill.formats.registry import all_formats
 
-NAMES = FORMAT_NAMES
+NAMES = [format.name for format in all_formats() if format.is_writable]
 
 
 def snapshot(folder="."):

@@ -7,7 +7,7 @@ import pytest
 
 import feedmill as fm
 from feedmill.formats import sampling
-from feedmill.formats.registry import FORMAT_NAMES
+from feedmill.formats.registry import all_formats
 from feedmill.tools import summary
 
 
@@ -21,7 +21,7 @@ def write_plain(path, rows):
             writer.write(fm.encode_example(row))
 
 
-@pytest.mark.parametrize("format", FORMAT_NAMES)
+@pytest.mark.parametrize("format", [format.name for format in all_formats() if format.is_writable])
 def test_every_format_with_splits(feedmill, splits, format):
     feedmill("convert", "data", "it's", "--to", format)
     found = feedmill("inspect", "it's", "--json").json

@@ -168,6 +168,10 @@ class Format:
         return _keyword_only(self.read or self.shard)
 
     @property
+    def is_writable(self) -> bool:
+        return bool(self.write or self.writer)
+
+    @property
     def write_options(self) -> list[str]:
         return _keyword_only(self.write or self.writer)
 

@@ -23,9 +23,9 @@ _MOST_SHARDS = 100_000
 def output_format(path: str, name: str | None) -> Format:
     """The format that is asked for, or else the one that the path's suffix means."""
     format = format_by_suffix(os.path.basename(path)) if name is None else format_named(name)
-    if format and (format.writer or format.write):
+    if format and format.is_writable:
         return format
-    names = ", ".join(one.name for one in all_formats() if one.writer or one.write)
+    names = ", ".join(one.name for one in all_formats() if one.is_writable)
     problem = (
         f"{format.name} is only read" if format else f"the name {path} does not tell the format"
     )
