@@ -1,11 +1,10 @@
 """`Loader` for PyTorch: batches of tensors, on any device, and ranks from `torch.distributed`."""
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from feedmill.core.ragged import Ragged
 from feedmill.kernels.codes import Array
 from feedmill.pipeline import loader
 from feedmill.pipeline.devices import LateNormalize, copied_ahead, with_late_normalize
+from feedmill.pipeline.frameworks import known_to_accelerate
 from feedmill.pipeline.parts import Weights
 from feedmill.pipeline.state import Cursor
 
@@ -106,10 +106,15 @@ class Loader(loader.Loader):
     def _knows_ranks(self) -> bool:
         return self._ranks()[1] is not None
 
-    @property
-    def sampler(self) -> "_Sampler":
-        """Has this loader's `set_epoch`, which frameworks look for on a DataLoader's sampler."""
-        return _Sampler(self.set_epoch)
+    if not TYPE_CHECKING:  # A checker would take every name for an attribute.
+
+        def __getattr__(self, name):
+            if name == "dataset":
+                raise AttributeError(
+                    "a feedmill Loader has no 'dataset', and cannot be rebuilt as a DataLoader. In "
+                    "place of skip_first_batches(loader, n), call loader.set_epoch(epoch, step=n)."
+                )
+            return super().__getattribute__(name)
 
     @functools.cached_property
     def _plan(self) -> Plan:
@@ -124,7 +129,7 @@ class Loader(loader.Loader):
         late = [step for step in self._plan.requested_steps if isinstance(step, LateNormalize)]
         finish = _normalizer(late[0].normalize, device) if late else None
         send = _sender(device)
-        with contextlib.closing(steps):
+        with contextlib.closing(steps), known_to_accelerate(self._order, cursor, self._batching()):
             for end, batch in steps:
                 if device.type != "cuda":
                     batch = self._converted(batch, send)
@@ -142,11 +147,6 @@ class Loader(loader.Loader):
         if isinstance(column, np.ndarray) and column.dtype != object:
             return send(column)
         return [self._tensors(item, send) for item in column] if holds_arrays(column) else column
-
-
-@dataclasses.dataclass(frozen=True)
-class _Sampler:
-    set_epoch: Callable[[int], None]
 
 
 def _sender(device: Any, **options: Any) -> _Send:

@@ -315,3 +315,32 @@ def test_a_peek_on_several_ranks_warns():
     list(itertools.islice(loader, len(loader)))  # Every batch was taken: this is no peek.
     next(iter(loader))
     assert loader.epoch == 1
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "blocks"])
+@pytest.mark.parametrize("options", [{}, {"rank": 1, "world_size": 2}, {"steps": 5}])
+def test_skipping_to_a_step_is_resuming_there(shuffle, options):
+    ds = fm.from_arrays(x=range(37))
+    unbroken, skipping = (fm.Loader(ds, 4, shuffle=shuffle, **options) for _ in range(2))
+    unbroken.set_epoch(2)
+    steps = [(repr(batch), unbroken.state_dict()) for batch in unbroken]
+    for step in range(1, len(steps)):
+        skipping.set_epoch(2, step=step)
+        skipping.set_epoch(2)
+        assert skipping.state_dict() == steps[step - 1][1]
+        assert [(repr(batch), skipping.state_dict()) for batch in skipping] == steps[step:]
+    with pytest.raises(ValueError, match="divmod"):
+        skipping.set_epoch(0, step=len(steps))
+    assert list(map(repr, skipping)) == list(map(repr, unbroken))
+
+
+def test_a_frameworks_epochs_follow_a_restored_state_until_it_counts_anew():
+    ds = fm.from_arrays(x=range(6))
+    saved, loader = fm.Loader(ds, 2), fm.Loader(ds, 2)
+    next(iter(saved))
+    loader.load_state_dict(saved.state_dict())
+    passes = []
+    for named in (2, 3, 0, 1):
+        loader.sampler.set_epoch(named)
+        passes.append([loader.epoch for _ in loader])
+    assert passes == [[0, 0], [1, 1, 1], [0, 0, 0], [1, 1, 1]]

@@ -2,17 +2,14 @@
 
 import contextlib
 import multiprocessing
-import os
 import pickle
-import socket
-import subprocess
-import sys
 import threading
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+from ranks import started
 
 import feedmill as fm
 from feedmill import transforms as T
@@ -107,24 +104,9 @@ def test_random_maps_warn_in_pytorchs_data_loader(torch):
         list(torch.utils.data.DataLoader(ds, 2))
 
 
-@contextlib.contextmanager
 def two_ranks(folder, *arguments):
-    """Both processes of a run. Whatever still runs at the end of the block is killed."""
     folder.mkdir(exist_ok=True)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    settings = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
-    if sys.platform == "linux":
-        settings["GLOO_SOCKET_IFNAME"] = "lo"
-    command = [sys.executable, Path(__file__).with_name("ddp_training.py"), folder, *arguments]
-    with contextlib.ExitStack() as stack:
-        processes = []
-        for rank in "01":
-            env = os.environ | settings | {"RANK": rank, "OMP_NUM_THREADS": "1"}
-            process = subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)
-            processes.append(stack.enter_context(process))
-            stack.callback(process.kill)
-        yield processes
+    return started(Path(__file__).with_name("ddp_training.py"), folder, *arguments)
 
 
 def test_ddp_training_killed_mid_epoch_ends_with_the_same_weights(torch, tmp_path):

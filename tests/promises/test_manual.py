@@ -19,6 +19,8 @@ WITH_PYTHON = [p for p in sorted(PROJECT.glob("docs/*.md")) if "```python" in p.
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These need a cluster, a bucket, or the official CIFAR archive. Their modules' tests run the like.
 ELSEWHERE = re.compile(r"init_process_group|feedmill\.ray|s3://|gs://|https://|paddle\.dataset")
+# These are run in tests/integration, in their framework's process.
+FRAMEWORKS = {PROJECT / f"docs/{name}.md" for name in ("accelerate", "keras", "lightning")}
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +44,7 @@ def workplace(tmp_path_factory, real_data):
     return folder
 
 
-@pytest.mark.parametrize("page", WITH_PYTHON, ids=lambda p: p.name)
+@pytest.mark.parametrize("page", sorted({*WITH_PYTHON} - FRAMEWORKS), ids=lambda p: p.name)
 def test_python_runs(page, workplace, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(workplace, tmp_path / "here"))
     for name in filter(str.isupper, dir(limits)):  # A page may raise one; this puts it back.

@@ -18,6 +18,7 @@ MODULES = [
     ".kernels",
     ".limits",
     ".torch",
+    ".keras",
     ".ray",
     ".compat.tensorflow",
     ".compat.paddle",
@@ -70,7 +71,7 @@ def public_names():
 
 
 def test_nothing_public_has_gone_and_all_that_is_new_is_pinned(oracle):
-    oracle("torch"), oracle("ray")
+    oracle("torch"), oracle("keras"), oracle("ray")
     current, pinned = set(public_names()), set(PINNED.read_text().splitlines())
     assert not pinned - current, "these were released, and must keep working"
     assert not current - pinned, f"make these private, or add them to {PINNED.name}"

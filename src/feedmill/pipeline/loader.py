@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import os
 import time
@@ -20,6 +21,7 @@ from feedmill.kernels.hashing import MASK
 from feedmill.pipeline.batching import Batching
 from feedmill.pipeline.blocks import BlockOrder
 from feedmill.pipeline.cores import usable_cores
+from feedmill.pipeline.frameworks import Resumption, Sampler
 from feedmill.pipeline.mixing import BlockMixture, IndexedMixture
 from feedmill.pipeline.order import Order, SequentialOrder, ShuffledOrder
 from feedmill.pipeline.pacing import Pace
@@ -68,6 +70,8 @@ class Loader:
     [5, 5, 5]
     """
 
+    batch_sampler = None  # Lightning reads this of whatever has a `sampler`.
+
     def __init__(
         self,
         dataset: Dataset | Sequence[Dataset],
@@ -113,6 +117,7 @@ class Loader:
         self._cursor = Cursor(0)
         self._restored: Cursor | None = None
         self._unchecked: State | None = None  # Restored before the ranks were known.
+        self._resumption: Resumption | None = None
         self._totals = {"batches": 0, "wait_seconds": 0.0, "read_seconds": 0.0}
         self._map_seconds: Counter[str] = Counter()
         self._made_in = os.getpid()
@@ -141,11 +146,41 @@ class Loader:
         """The epoch under way or, between passes, the one that comes next."""
         return self._cursor.epoch
 
-    def set_epoch(self, epoch: int) -> None:
-        """Make the next pass this epoch, from its start or from where a restored state stood."""
+    def set_epoch(self, epoch: int, *, step: int | None = None) -> None:
+        """Make the next pass this epoch, from its start or from where a restored state stood.
+
+        With `step`, it leaves out the epoch's first `step` batches instead, and does not read them.
+        """
         epoch = checked_count("epoch", epoch, 0)
+        if step is not None:
+            cursor = Cursor(epoch, step=checked_count("step", step, 0))
+            self._position(cursor)
+            self._restored, self._unchecked, self._resumption = cursor, None, None
         restored = self._restored
         self._cursor = restored if restored and restored.epoch == epoch else Cursor(epoch)
+
+    def _position(self, cursor: Cursor) -> int:
+        """A cursor from `set_epoch` has only its step, since the ranks may not be known yet."""
+        if cursor.position or not cursor.step:
+            return cursor.position
+        if cursor.step >= len(self):
+            raise ValueError(
+                f"step is {cursor.step}, but an epoch has only {len(self)} steps. For a step of "
+                "the whole run, take epoch, step = divmod(step, len(loader))"
+            )
+        return cursor.step * self._batching().stride
+
+    @property
+    def sampler(self) -> Sampler:
+        """Has this loader's `set_epoch`, which frameworks look for on a DataLoader's sampler."""
+        return Sampler(self._set_epoch_for_framework)
+
+    def _set_epoch_for_framework(self, epoch: int) -> None:
+        epoch = checked_count("epoch", epoch, 0)
+        if self._resumption:
+            self._cursor = self._resumption.cursor(epoch, self._order, self._batching())
+        else:
+            self.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Batch]:
         """A pass, which begins at its first `next`: frameworks call `iter` just to probe."""
@@ -182,6 +217,7 @@ class Loader:
                     "loader.set_epoch(n) before each pass."
                 )
             self._cursor = Cursor(self.epoch + 1)
+        self._cursor.position = self._position(self._cursor)
         self._cursor.is_in_use, self._restored, self._unchecked = True, None, None
         return self._cursor
 
@@ -236,7 +272,8 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands, after the last batch handed out: small, JSON-able, and the same
         on every rank."""
-        return self._order.state(self._cursor, self._batching()).as_dict()
+        cursor = dataclasses.replace(self._cursor, position=self._position(self._cursor))
+        return self._order.state(cursor, self._batching()).as_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on where `state` was saved, with any batch size and number of ranks.
@@ -253,6 +290,7 @@ class Loader:
         self._order, self._restored, self._unchecked = order, saved.cursor(), saved
         is_done = self._is_at_end(self._restored)
         self._cursor = Cursor(saved.epoch + 1) if is_done else self._restored
+        self._resumption = Resumption(saved, self._cursor)
 
     def stats(self) -> dict[str, Any]:
         """Where the time has gone, over all passes so far.
