@@ -6,8 +6,10 @@ error rather than a signal, and what arrives is the receiver's own. Only Linux h
 elsewhere everything goes through the pipe.
 """
 
+import ctypes
 import os
 import pickle
+import sys
 from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any
@@ -15,7 +17,18 @@ from typing import Any
 import numpy as np
 
 _LEAST_SHARED_BYTES = 32 << 10
-_HAS_SHARED_FILES = hasattr(os, "memfd_create")
+# From the C library, since conda's Python is built for systems too old for os.memfd_create.
+_LIBC = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
+_HAS_SHARED_FILES = hasattr(_LIBC, "memfd_create")
+_CLOSE_ON_EXEC = 1
+
+
+def _nameless_file() -> int:
+    assert _LIBC is not None
+    descriptor = int(_LIBC.memfd_create(b"feedmill", _CLOSE_ON_EXEC))
+    if descriptor < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return descriptor
 
 
 class Channel:
@@ -26,7 +39,7 @@ class Channel:
     def offer_memory(self, process_id: int) -> None:
         """Make the shared file, which the other end takes with `accept_memory`."""
         if _HAS_SHARED_FILES:
-            self._memory = os.memfd_create("feedmill")
+            self._memory = _nameless_file()
             reduction.send_handle(self.connection, self._memory, process_id)
 
     def accept_memory(self) -> None:
