@@ -266,7 +266,7 @@ def test_skipping_keeps_sound_rows_alone_and_says_so(tmp_path, format):
     cut(files[1 if len(files) > 2 else 0], 0.8)
     with pytest.warns(FeedmillWarning) as said:
         dataset = opened(format, tmp_path, on_error="skip")
-    assert len(said) == 1
+    assert sum(issubclass(warning.category, FeedmillWarning) for warning in said) == 1
     kept, expected = all_rows(fm.Loader(dataset, 7)), iter(rows_of(sample))
     assert ROWS // 2 <= len(kept) < ROWS
     assert all(row in expected for row in kept)  # In their order, too.

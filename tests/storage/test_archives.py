@@ -132,7 +132,7 @@ def zip_with_names(path, names, encoding, repeat_as_utf8=False):
 
     class Unflagged(zipfile.ZipInfo):
         def _encodeFilenameFlags(self):
-            return self.filename.encode(encoding), self.flag_bits
+            return self.filename.encode(encoding), self.flag_bits & ~0x800
 
     with zipfile.ZipFile(path, "w") as archive:
         for name in names:

@@ -1,4 +1,5 @@
 import email.utils
+import gc
 import io
 import json
 import multiprocessing
@@ -267,6 +268,7 @@ def test_a_stream_reads_and_seeks_as_a_file_does():
 
 
 def test_a_stream_runs_ahead_by_a_bounded_share_of_what_was_read():
+    gc.collect()  # Streams that other tests have abandoned would take a share.
     asked = []
     with ReadAhead(lambda a, b: asked.append(b) or bytes(b - a), 1 << 40) as stream:
         for read in range(1 << 16, 200 << 20, 1 << 16):

@@ -109,8 +109,8 @@ def test_a_file_that_is_cut_short_shows_what_is_left(tmp_path):
     (path,) = fm.write({"x": np.arange(50)}, tmp_path / "a.tfrecord")
     (tmp_path / "a.tfrecord.feedmill.json").unlink()
     (tmp_path / "a.tfrecord").write_bytes((tmp_path / "a.tfrecord").read_bytes()[:-3])
-    page = Page({None: functools.partial(fm.open, path)})
-    with pytest.warns(FeedmillWarning):
+    with pytest.warns(FeedmillWarning):  # Around both, where a thread keeps its context's filters.
+        page = Page({None: functools.partial(fm.open, path)})
         about = page("view")
     assert "record 49" in about["fault"]
     assert [card.get("cells") for card in page("cards", start=48, count=2)] == [[["x", "48"]], None]

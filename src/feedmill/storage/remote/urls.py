@@ -67,7 +67,9 @@ def local_path(text: str) -> str:
     host = "" if (match[1] or "").lower() == "localhost" else match[1]
     if host and os.name != "nt":
         raise ValueError(f"{text} names the host {host!r}; write file:///FOLDER, or a plain path")
-    return url2pathname(f"//{host}{match[2]}" if host else "/" + match[2].lstrip("/"))
+    # Since Python 3.14 it would drop what follows a pattern's ? or a name's #.
+    path = match[2].replace("?", "%3F").replace("#", "%23")
+    return url2pathname(f"//{host}{path}" if host else "/" + path.lstrip("/"))
 
 
 def redirect_target(asked: str, location: str) -> str:
