@@ -115,6 +115,9 @@ def test_no_label_is_invented(tmp_path, text, columns):
         ("sizes.txt", "0.png 71\n1.png 74\n"),
         ("id2label.json", '{"0": "cat", "1": "dog"}'),
         ("captions.json", '{"0.png": "A cat", "1.png": "A dog"}'),
+        ("labels.txt", "0 cat\n1 dog\n2 eel\n"),
+        ("kinds.csv", "id,name\n0,cat\n1,dog\n2,eel\n"),
+        ("notes.txt", "1.png is blurry\n"),
         ("settings.json", '{"version": 1,}'),
         ("list.txt", "0 1 1 3\n1 2 2 5\n"),
     ],
@@ -159,6 +162,13 @@ def test_several_rows_for_an_image_make_lists(tmp_path):
     assert labels(tmp_path) == ["cat", "dog"]
     put(tmp_path, {"t.csv": b"file,class\na.png,\nb.png,dog\n"})
     assert labels(tmp_path) == [[], ["dog"]]
+
+
+def test_a_total_and_a_second_spelling_leave_the_labels_alone(tmp_path):
+    text = "file,label,n\na.png,caf\xe9,1\nb.png,cafe\u0301,2\nTotal,,3\n"
+    with pytest.warns(FeedmillWarning, match="'Total'"):
+        ds = fm.open(tree(tmp_path, "a.png b.png", {"t.csv": text}))
+    assert ds["label"].tolist() == [0, 0]
 
 
 def test_mismatches_are_reported(tmp_path):
@@ -207,6 +217,7 @@ def test_class_folders_keep_their_rows_and_numbers(tmp_path):
         [
             {"t.csv": "file,label,age\n1.png,1,5\n2.png,1,6\n3.png,0,7\n"},
             {"t.csv": "file,photographer\n1.png,Kim\n", "classes.txt": "bee\nant\n"},
+            {"labels.txt": "1 bee\n2 ant\n3 wasp\n", "scores.txt": "1 0\n2 1\n3 1\n"},
             {"t.csv": "file,camera\n1.png,a\n2.png,b\n3.png,a\n"},
             {
                 "images.txt": "1 ant/1.png\n2 ant/2.png\n3 bee/3.png\n",

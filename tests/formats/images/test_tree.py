@@ -38,6 +38,8 @@ from feedmill.errors import FeedmillWarning
         ("p/train/a/1.png p/train/b/1.png q/test/b/1.png", {"train": "ab", "test": "b"}),
         ("train/1.png car/1.png", {None: ["car", "train"]}),
         ("mask/0.png no_mask/0.png", {None: ["mask", "no_mask"]}),
+        ("photo/0.png with_mask/0.png", {None: ["photo", "with_mask"]}),
+        ("jar/0.png label/0.png photo/0.png", {None: ["jar", "label", "photo"]}),
         ("train/face/0.png train/mask/0.png", {"train": ["face", "mask"]}),
     ],
 )

@@ -30,10 +30,11 @@ _LABEL_COLUMNS = words_in(
 _SPLIT_COLUMNS = ("split", "set", "subset", "dataset", "partition", "phase", "usage")
 # A table's only other column is its label, unless it is one of these.
 _NO_LABEL_WORDS = word_set(
-    "author caption captions comment date description fold hash height id index license note notes "
-    "partition photographer prompt sentence size source split tags text title unnamed url width"
+    "age author caption captions comment date description fold hash height id index license note "
+    "notes partition photographer prompt sentence size source split tags text title unnamed url "
+    "width year"
 )
-_NO_LABEL_FILES = word_set("caption captions fold folds partition size sizes")
+_NO_LABEL_FILES = word_set("caption captions fold folds notes partition results size sizes")
 _FEW_ROWS = 20
 
 
@@ -61,6 +62,7 @@ class Context:
 
     index: NameIndex
     splits: Mapping[str | None, Ints]  # As the folders have them.
+    has_classes: bool  # Whether the folders give some.
     is_asked_for: bool
     label: str | int | None
     notes: list[str]  # It gets what is to be said of files that are not used.
@@ -79,9 +81,10 @@ def annotations_in(
             raise _no_names_error(file, table, context.index)
         return
     key, names, candidates = named
-    is_bare = not (table.has_header or context.is_asked_for or table.schema[key].dtype is str)
-    if is_bare and re.search("class|map|names", file.name, re.IGNORECASE):
-        return  # The numbers are those of classes: `0 cat`.
+    if not (context.is_asked_for or table.schema[key].dtype is str) and _fits_by_chance(
+        file, table, key, context
+    ):
+        return
     others = [name for name in table.schema if name != key]
     if not (table.has_header or (context.is_asked_for and context.label is not None)):
         others = [name for name in others if not _says_nothing(table, name, key, names)]
@@ -95,11 +98,10 @@ def annotations_in(
         own = [candidates[row] for row in rows.tolist()]
         meant = _meant(own, folder, own_split, context)
         taken = ops.take_batch({name: table.columns[name] for name in others}, rows[meant >= 0])
-        schema = {name: table.schema[name] for name in others}
         yield Annotation(
             file,
             own_split,
-            *_by_image(meant[meant >= 0], taken, schema),
+            *_by_image(meant[meant >= 0], *_without_gaps(table, taken)),
             label,
             is_guessed,
             table.is_list,
@@ -110,6 +112,36 @@ def annotations_in(
                 for row in rows[meant == SEVERAL_IMAGES].tolist()
             ],
         )
+
+
+def _fits_by_chance(file: File, table: Table, key: str, context: Context) -> bool:
+    """Whether a column of numbers counts something else, as in `0 cat`, and not the images."""
+    if split_of_file(file.name) or any(_squeezed(name) in _LABEL_COLUMNS for name in table.schema):
+        return False
+    numbers = ops.innermost(table.columns[key])
+    has_each_image = len(numbers) in (
+        sum(map(len, context.splits.values())),
+        *map(len, context.splits.values()),
+    )
+    if context.has_classes and not (table.has_header and has_each_image):
+        return True
+    if not table.has_header and re.search("class|map|names", file.name, re.IGNORECASE):
+        return True
+    texts = [table.columns[name] for name in table.schema if table.schema[name] == Field(str)]
+    is_counted = numbers.min() < 2 and (np.diff(numbers) == 1).all()
+    are_names = len(table.schema) == 2 and any(len(set(own)) == len(own) for own in texts)
+    return bool(is_counted and are_names and not has_each_image)
+
+
+def _without_gaps(whole: Table, taken: Batch) -> tuple[Batch, Schema]:
+    """A column whose empty cells were all in other rows, such as a total, is a plain one again."""
+    schema = {name: whole.schema[name] for name in taken}
+    for name, column in taken.items():
+        own = whole.columns[name]
+        has_gaps = isinstance(own, Ragged) and _is_one_value(own) and not own.lengths.all()
+        if has_gaps and isinstance(column, Ragged) and len(column) and column.lengths.all():
+            taken[name], schema[name] = column.values, dataclasses.replace(schema[name], shape=())
+    return taken, schema
 
 
 def _two_of(rows: list[int], index: NameIndex) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -176,7 +177,7 @@ class Joiner:
             return bool(one.columns)
         is_most = 2 * (places >= 0).sum() >= len(places)
         if split.folder_labels is None or _are_parts(split):
-            return bool(is_most or one.label)
+            return bool(one.label or (is_most and not (one.is_list and one.split is None)))
         if not is_most or not one.label or one.is_label_guessed:
             return False
         folders = split.folder_labels._replace(values=split.folder_labels.values[places >= 0])
@@ -257,6 +258,10 @@ def _labels_of(one: Annotation, places: Array) -> Labels | None:
     names = None
     if is_text(field) and len(field.shape) < 2:
         texts = [text.strip() for text in ops.innermost(values).ravel().tolist()]
+        # An accent may be spelled in two ways, which look the same and are one class.
+        composed = {text: unicodedata.normalize("NFC", text) for text in dict.fromkeys(texts)}
+        spelling = {form: text for text, form in composed.items()}
+        texts = [spelling[composed[text]] for text in texts]
         is_given = np.array(list(map(bool, texts)), bool)
         numbers, names, _ = Labels.of_texts(objects(texts)[is_given].tolist())
         if isinstance(values, Ragged):

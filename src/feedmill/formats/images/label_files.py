@@ -102,7 +102,7 @@ def may_name_images(file: File, index: NameIndex) -> bool:
     if index.knows(stem) and not _LABEL_FILE.search(stem):
         return False  # It is about one image.
     head = _head(file)
-    if "\0" in head:
+    if "\0" in head and suffix.lower() in ("", ".dat"):
         return False
     if suffix.lower() == ".json" and looks_like_coco(head):
         return True

@@ -278,10 +278,10 @@ class Layout(AnnotatedSplits):
             return
         splits = {name: split.rows for name, split in self.parts.items()}
         index = NameIndex(self.images, rows)
-        context = Context(index, splits, labels is not None, label, self.notes)
         classes = {
             n for s in self.parts.values() if s.folder_labels for n in s.folder_labels.names or ()
         }
+        context = Context(index, splits, bool(classes), labels is not None, label, self.notes)
         for file in chosen:
             number = folder_of.get(file.address)
             folder, named = ((), ()) if number is None else (files.folders[number], folders[number])

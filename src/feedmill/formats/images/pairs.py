@@ -12,12 +12,20 @@ from feedmill.core.field import listed
 from feedmill.errors import RowError, remedied_by
 from feedmill.formats.images.gathering import rows_by_folder
 from feedmill.formats.images.tree import subtrees, wrappers_of
-from feedmill.formats.images.words import IMAGE_WORDS, MASK_WORDS, is_plainly_split, words_in
+from feedmill.formats.images.words import (
+    IMAGE_WORDS,
+    MASK_WORDS,
+    is_plainly_split,
+    word_set,
+    words_in,
+)
 from feedmill.formats.split_names import split_in
 from feedmill.kernels.codes import Ints
 from feedmill.storage.listing import Listing, Parts
 
 _ROLE_WORDS = IMAGE_WORDS | MASK_WORDS
+_CLASS_WORDS = word_set("no non not with without")  # `no_mask` is a class of faces.
+_PLAINEST_WORDS = word_set("image images img imgs jpegimages leftimg")
 _TOKEN = re.compile(r"[^-_. ]+")
 _MASK_ENDING = re.compile(r"[-_. ](mask|gt|seg|segmentation)\.\w+$", re.IGNORECASE)
 # Of several masks for an image, the one with class numbers is meant.
@@ -39,7 +47,7 @@ def _has_word(name: str, words: frozenset[str]) -> bool:
 
 
 def is_mask_folder(name: str) -> bool:
-    return _has_word(name, MASK_WORDS)
+    return _has_word(name, MASK_WORDS) and _CLASS_WORDS.isdisjoint(words_in(name))
 
 
 def masks_among_images(names: Sequence[str]) -> str | None:
@@ -62,6 +70,11 @@ def find_pairs(images: Listing, folders: list[Parts], is_asked: bool) -> Pairs |
         sides = (parts[top:] for parts in used.values() if of_masks.isdisjoint(parts[top:]))
         # `train/mask` beside `train/face` is a class, so a split's name counts only at the end.
         if not any(parts and (parts[-1] in plain or of_images & {*parts}) for parts in sides):
+            return None
+        # `photo` and `label` among other folders are classes, as `images` and `masks` are not.
+        parents = {p[:n] for p in used.values() for n in range(top, len(p)) if p[n] in of_masks}
+        beside = {p[n] for p in used.values() for n in range(top, len(p)) if p[:n] in parents}
+        if beside - plain - of_masks and not any(_has_word(n, _PLAINEST_WORDS) for n in of_images):
             return None
     elif is_mask.all() or not is_mask.any():
         is_mask = np.array([bool(_MASK_ENDING.search(name)) for name in images.names])
