@@ -17,6 +17,7 @@ from feedmill.errors import RowError, SchemaError
 from feedmill.kernels.codes import Array
 
 BOXES = "boxes"  # What four columns become.
+_MASK_FILES = Field("uint8", (None, None, None, 1), encoding="png")
 
 
 def targets_of(steps: Iterable[Transform]) -> Targets | None:
@@ -117,6 +118,12 @@ class WithTargets(Transform):
         require_columns(self._given(), fields)
         for name in (targets.image, *targets.masks):
             field = fields[name]
+            is_list = name in targets.per_box
+            if is_list and (field.dtype is bytes or len(field.shape) < 3):
+                raise SchemaError(
+                    f"column {name!r} must hold a mask for each box, but is {field!r:.200}. If it "
+                    f"holds PNG files, open the data with schema={{{name!r}: {_MASK_FILES!r}}}."
+                )
             is_image = not is_text(field) and len(field.shape) >= 2
             if not is_image or (name == targets.image and len(field.shape) > 3):
                 raise SchemaError(

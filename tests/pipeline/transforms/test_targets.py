@@ -226,3 +226,47 @@ def test_padded_boxes_become_lists_again():
     padded = ds.map(T.pad("boxes", 3)).map(T.pad("id", 3)).map(T.resize(20))
     assert padded.schema == ds.map(T.resize(20)).schema
     assert plain(padded[:]) == plain(ds.map(T.resize(20))[:])
+
+
+CORNERS = [f"image/object/bbox/{corner}" for corner in ("xmin", "ymin", "xmax", "ymax")]
+
+
+@pytest.mark.parametrize("split", ["train", "val", "test"])
+def test_real_object_detection_files(real_data, split):
+    dataset = fm.open(real_data / "tfrecord/datumaro-detection", split=split)
+    label, given = "image/object/class/label", dataset[0]
+    targeted = dataset.with_targets(
+        image="image/encoded", boxes=CORNERS, relative=True, per_box=label
+    )
+    row = targeted.map(T.resize((30, 50), column="image/encoded"))[0]
+    expected = np.stack([given[name] for name in CORNERS], 1) * [50, 30, 50, 30]
+    np.testing.assert_allclose(row["boxes"], expected, atol=1e-4)
+    assert row[label].tolist() == given[label].tolist()
+
+
+@pytest.mark.parametrize("lengths", [(1, 1), (2, 2), (2, 0), (0, 0)])
+def test_object_detection_masks_for_each_box(tmp_path, lengths):
+    path, name = tmp_path / "a.record", "image/object/mask"
+    with fm.RecordWriter(path) as writer:
+        for count in lengths:
+            masks = np.zeros((count, 20, 40), np.uint8)
+            lefts = 2 + 16 * np.arange(count)
+            for mask, left in zip(masks, lefts, strict=True):
+                mask[5:10, left : left + 4] = 1
+            corners = lefts / 40, [0.25] * count, (lefts + 4) / 40, [0.5] * count
+            row = {"image": saved(noise(20, 40, 3), "jpeg"), name: [saved(m, "png") for m in masks]}
+            writer.write(fm.encode_example(row | dict(zip(CORNERS, corners, strict=True))))
+    numbers = dict.fromkeys(CORNERS, fm.Field("float32", (None,)))
+    options = {"boxes": CORNERS, "relative": True, "masks": name, "per_box": name}
+    with pytest.raises(fm.SchemaError, match=r"schema=.*\(None, None, None, 1\), encoding='png'"):
+        fm.open(path, schema=numbers | {name: fm.Field(bytes, (None,))}).with_targets(**options)
+    if any(lengths):
+        with pytest.raises(fm.SchemaError, match="must hold a mask for each box"):
+            fm.open(path).with_targets(**options)
+    schema = numbers | {name: fm.Field("uint8", (None, None, None, 1), encoding="png")}
+    dataset = fm.open(path, schema=schema).with_targets(**options).map(T.center_crop(20))
+    for count, row in zip(lengths, dataset, strict=True):
+        np.testing.assert_allclose(
+            row["boxes"], np.array([[8, 5, 12, 10]])[: count // 2], atol=1e-4
+        )
+        assert [(m.sum(), m[5:10, 8:12].sum()) for m in row[name]] == [(20, 20)] * (count // 2)
