@@ -126,6 +126,10 @@ JOBS = {
     "photos-augment": _augmentation_job(
         "photos", photos.write_folder, 2, 4, augmentation.classified, augmentation.torch_classified
     ),
+    "segmentation": _augmentation_job(
+        "pairs", augmentation.write_pairs, 1.5, 3,
+        augmentation.segmented, augmentation.torch_segmented,
+    ),
     "photos-tar": _photo_job(
         "photo-tars", photos.write_tars, 2.5, 4, Peer("webdataset", photos.webdataset_tars)
     ),
