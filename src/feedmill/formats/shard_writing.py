@@ -16,7 +16,8 @@ from feedmill.core.columns import Batch, row_count
 from feedmill.core.source import Cuts
 from feedmill.formats.protocol import Format, Writer, WriteRequest
 from feedmill.formats.sidecar import OutputSet
-from feedmill.formats.write_input import SpooledInput, StreamInput, WriteInput
+from feedmill.formats.stream_input import SpooledInput, StreamInput
+from feedmill.formats.write_input import WriteInput
 from feedmill.kernels.codes import view
 from feedmill.storage import shards
 from feedmill.storage.compression import SUFFIXES

@@ -12,7 +12,8 @@ from feedmill.formats.protocol import Format, WriteRequest
 from feedmill.formats.reading import check_options
 from feedmill.formats.registry import all_formats, format_by_suffix, format_named
 from feedmill.formats.shard_writing import write_shards
-from feedmill.formats.write_input import DatasetInput, StreamInput, WriteInput
+from feedmill.formats.stream_input import StreamInput
+from feedmill.formats.write_input import DatasetInput, WriteInput
 from feedmill.storage.compression import chosen_compression
 from feedmill.storage.places import PathArgument, as_output
 from feedmill.storage.remote.urls import StorageOptions, using_options
