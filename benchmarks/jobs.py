@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import augmentation, checks, ours, packing, parquet, peers, photos
+from benchmarks import augmentation, checks, ours, packing, parquet, peers, photos, text
 from benchmarks.inputs import CIFAR
 
 
@@ -119,6 +119,15 @@ JOBS = {
     "parquet-tokens": Job(
         parquet.TOKENS, 3, 6, parquet.our_tokens, [Peer("datasets", parquet.hub_tokens)],
         parquet.check_tokens, make=parquet.make_tokens,
+    ),
+    "jsonl-read": Job(
+        text.TOKENS, 0.5, 1, text.our_tokens,
+        [Peer("pyarrow", text.arrow_tokens, text.check_arrow_tokens)], text.check_tokens,
+        empty_cache=True, make=text.make_tokens,
+    ),
+    "csv-read": Job(
+        text.TABLE, 0.2, 1, text.our_table, [Peer("pandas", text.pandas_table)], text.check_table,
+        empty_cache=True, make=text.make_table,
     ),
     "photos": _photo_job(
         "photos", photos.write_folder, 2, 3, Peer("DataLoader", photos.torch_folder)

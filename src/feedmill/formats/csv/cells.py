@@ -1,5 +1,6 @@
 """What one cell holds, and text that a spreadsheet will not take for a formula."""
 
+import math
 import re
 from decimal import Decimal
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 NO_NUMBER = frozenset(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N", "?"])
 NUMBER_KINDS = ("integer", "long", "whole", "fraction", "not finite", "padded", "huge")
 EXACT = 2**53  # Beyond it, a float64 may round an integer.
+ROUNDING = 1e-3  # The most that float32 may change a pixel by, unless it was asked for.
 BOOLEANS = {"true": True, "false": False}
 _FORMULA = re.compile(r"'*+(?:[\t\r\n]|\s*+[-=+@＝＋－＠])")
 _GROUPING = " '’\xa0\u202f"
@@ -55,7 +57,7 @@ def kind_of(cell: str, decimal: str | None) -> str:
         return "not finite"
     if not digits.isdecimal():
         if len(plain) >= 40 or re.search(r"(?i)e[-+]?\d{3}", plain):
-            return "fraction"
+            return "huge" if math.isinf(float(plain)) else "fraction"
         exact = Decimal(plain)
         # Python and NumPy spell a float out only as far as its digits are exact.
         if abs(exact) > EXACT and "e" not in digits.lower() and exact != Decimal(float(plain)):
@@ -91,9 +93,8 @@ def number(cell: str, dtype: np.dtype[Any], decimal: str | None) -> Any:
     exact = Decimal(plain)
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
-            is_lost = np.isinf(dtype.type(float(exact))) or (exact and not float(exact))
-        if exact.is_finite() and is_lost:
-            raise OverflowError
+            if exact.is_finite() and np.isinf(dtype.type(float(exact))):
+                raise OverflowError
         return float(plain)
     if not np.iinfo(dtype).min <= exact <= np.iinfo(dtype).max or exact != int(exact):
         raise ValueError

@@ -18,6 +18,7 @@ from feedmill.formats.tables.lines import Framing, TextFile, not_encoded
 from feedmill.storage.bombs import LimitError
 
 DELIMITERS = "\t;,|"  # Of two that fit, the first is meant: a comma may be a decimal sign.
+FEWEST_PIXELS = 16
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 200_000
 _SAMPLE_BYTES, _PIECE_BYTES = 1 << 20, 1 << 16
@@ -129,16 +130,17 @@ def sample_of(text: TextFile, options: Options) -> Sample:
     rows = [_cells(record, delimiter, path) for record in records]
     top = _title_rows(rows, records) if options.skip_lines is None else 0
     title, doubt = records[0].text.decode() if top else None, None
-    if top and not _is_surely_title(rows, records, top, options):
-        if options.delimiter is None and delimiter != "," and _seems_one_column(rows, top):
-            doubt = (
-                f"it is read as one column, {title!r:.60}, with {delimiter!r} inside its cells. If "
-                f"that is a title above a table, pass delimiter={delimiter!r} and skip_lines="
-                f"{records[top].line - 1}; if not, pass delimiter=','."
-            )
-            return sample_of(text, dataclasses.replace(options, delimiter=","))._replace(
-                doubt=doubt
-            )
+    may_be_table = top > 0 and not _stands_apart(rows, records, top)
+    if may_be_table and _seems_one_column(rows, top, delimiter, options):
+        absent = ";" if delimiter == "," else ","
+        doubt = (
+            f"it is read as one column, {title!r:.60}, with {delimiter!r} inside its cells. If "
+            f"that is a title above a table, pass delimiter={delimiter!r} and skip_lines="
+            f"{records[top].line - 1}; if not, pass delimiter={absent!r}."
+        )
+        sample = sample_of(text, dataclasses.replace(options, delimiter=absent))
+        return sample._replace(doubt=doubt)
+    if may_be_table and not _is_above_numbers(rows, top, options):
         doubt = (
             f"line {records[0].line}, {title!r:.60}, is taken for a title and passed over. If it "
             f"is one, pass skip_lines={records[top].line - 1}; if it belongs to the table, pass "
@@ -171,7 +173,7 @@ def sample_of(text: TextFile, options: Options) -> Sample:
 
 def _cells(record: _Record, delimiter: str, path: str) -> list[str]:
     try:
-        if b"\0" in record.text[:4]:
+        if record.line == 1 and b"\0" in record.text[:4]:
             raise UnicodeError("it has zero bytes, as UTF-16 has")
         return [unquoted(cell) for cell in split(record.text.decode(), delimiter)]
     except UnicodeError as error:
@@ -179,15 +181,14 @@ def _cells(record: _Record, delimiter: str, path: str) -> list[str]:
         raise remedied_by(FormatError(message, path), "encoding") from None
 
 
-def _is_surely_title(
-    rows: list[list[str]], records: list[_Record], top: int, options: Options
-) -> bool:
-    """Whether it is marked as one, stands apart, or has a table with numbers below it."""
+def _stands_apart(rows: list[list[str]], records: list[_Record], top: int) -> bool:
+    """Whether a title is marked as one, or has an empty row below it."""
+    is_marked = all(row[0].startswith(("#", "sep=")) for row in rows[:top])
+    return is_marked or records[top].line > records[top - 1].line + 1
+
+
+def _is_above_numbers(rows: list[list[str]], top: int, options: Options) -> bool:
     above, first, below = rows[:top], rows[top], rows[top + 1 :]
-    if all(row[0].startswith(("#", "sep=")) for row in above):
-        return True
-    if records[top].line > records[top - 1].line + 1:
-        return True
     if options.header is False and len(above[-1]) == len(first):
         return False
     columns = ([row[place] for row in below if len(row) > place] for place in range(len(first)))
@@ -196,10 +197,16 @@ def _is_surely_title(
     )
 
 
-def _seems_one_column(rows: list[list[str]], top: int) -> bool:
-    """Whether the first line looks like a column's name, or the rest like lists."""
-    is_name = re.fullmatch(r"[a-z][a-z0-9_]*", rows[0][0]) is not None
-    return len(rows[0]) == 1 and (is_name or usual_width(rows[top:])[1] < 0.9)
+def _seems_one_column(rows: list[list[str]], top: int, delimiter: str, options: Options) -> bool:
+    """Whether what looks like a title above a table is rather a column's name above lists."""
+    if len(rows[0]) > 1 or options.delimiter or options.header is False or options.image_shape:
+        return False
+    width, share = usual_width(rows[top:])
+    if all(map(is_number, rows[top])):  # Then the table would have no header.
+        return options.header is None and width < FEWEST_PIXELS
+    if delimiter == "," or _is_above_numbers(rows, top, options):
+        return False
+    return share < 0.9 or (delimiter == "|" and bool(re.fullmatch(r"[a-z][a-z0-9_]*", rows[0][0])))
 
 
 def _title_rows(rows: list[list[str]], records: list[_Record]) -> int:

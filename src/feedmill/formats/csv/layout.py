@@ -10,16 +10,14 @@ import numpy as np
 from feedmill import limits
 from feedmill.core.field import Field, Schema, fixed_size, listed
 from feedmill.errors import FormatError, remedied_by
-from feedmill.formats.csv.cells import is_number, plain_number
-from feedmill.formats.csv.dialect import Options, Sample
+from feedmill.formats.csv.cells import ROUNDING, is_number, plain_number
+from feedmill.formats.csv.dialect import FEWEST_PIXELS, Options, Sample
 
 _PIXEL_NAME = re.compile(r"(?i)(pixel|pix|px)[ _.]?\d+(_\d+)*|(\d+)x(\d+)")
 _NUMBERED_NAME = re.compile(r"(?i)p?\d+")
 _PIXELS_IN_CELL = re.compile(r"[^\s,;\[\]()]+")
 _LABEL_NAMES = ("label", "labels", "class", "target", "digit", "y")
-_FEWEST_PIXELS = 16
 _SURELY_PIXELS = 64  # So many nameless or numbered columns are no ordinary table.
-_ROUNDING = 1e-3  # The most that float32 may change a pixel by.
 _AS_TABLE = "For a table of separate columns, pass image_shape=()."
 
 
@@ -136,7 +134,7 @@ def _chosen_label(label: str | int | None, names: list[str], path: str) -> int |
 
 
 def _is_square(count: int) -> bool:
-    return count >= _FEWEST_PIXELS and math.isqrt(count) ** 2 == count
+    return count >= FEWEST_PIXELS and math.isqrt(count) ** 2 == count
 
 
 def _pixels(sample: Sample, options: Options, label: int | None, path: str) -> Span | None:
@@ -257,4 +255,4 @@ def _pixel_type(cells: list[str], decimal: str | None) -> str:
     if not is_fraction.any():
         return "int32" if abs(values).max() < 2**31 else "int64"
     with np.errstate(over="ignore"):
-        return "float32" if abs(values.astype(np.float32) - values).max() < _ROUNDING else "float64"
+        return "float32" if abs(values.astype(np.float32) - values).max() < ROUNDING else "float64"

@@ -75,7 +75,10 @@ def narrowed(values: Array, dtype: np.dtype[Any], is_guessed: bool) -> tuple[Arr
         return values.copy(), None
     with np.errstate(all="ignore"):
         result = values.astype(dtype)
-    if dtype.kind in "fc":
+    if is_guessed and dtype == np.float32:
+        with np.errstate(invalid="ignore"):
+            is_bad = abs(result - values) >= cells.ROUNDING
+    elif dtype.kind in "fc":
         is_bad = abs(values) > cells.EXACT if is_guessed else ~np.isfinite(result)
     else:
         is_bad = result != values
@@ -88,6 +91,10 @@ def numbers_of(
     """The cells' values, and which are no such numbers, if any. Some kinds may be `refused`."""
     if (plain := plain_numbers(strings, decimal)) is not None:
         return narrowed(plain, dtype, bool(refused))
+    if refused and dtype == np.float32:
+        wide, unread = numbers_of(strings, np.dtype(np.float64), decimal, refused)
+        values, rounded = narrowed(wide, dtype, is_guessed=True)
+        return values, rounded if unread is None else unread
     values, is_bad = np.zeros(len(strings), dtype), np.zeros(len(strings), bool)
     is_plain, plain = plain_part(strings, decimal)
     values[is_plain], changed = narrowed(plain, dtype, bool(refused))

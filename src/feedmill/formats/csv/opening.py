@@ -143,9 +143,10 @@ def _schema(request: ReadRequest, shards: list[CsvShard], options: Options) -> S
     if unknown := [name for name in wanted if name not in known]:
         others = _other_splits(request, options)
         known |= inferred_fields(shards, others, unknown, options, request)
-        guessed = frozenset(unknown)
-        for shard in shards:
-            shard.guessed = guessed
+    is_image_guessed = bool(images) and not written and "image" not in request.schema
+    guessed = frozenset(unknown + ["image"] * is_image_guessed)
+    for shard in shards:
+        shard.guessed = guessed
     return {name: known[name] for name in wanted if name in known}
 
 

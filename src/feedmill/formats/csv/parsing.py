@@ -32,7 +32,7 @@ class Target(NamedTuple):
     @property
     def refused_kinds(self) -> frozenset[str]:
         """Those that would have made the column text, had they been seen."""
-        kinds = ["huge", *["padded"] * (self.name != "label")]
+        kinds = ["huge", *["padded"] * (self.name != "label" and fixed_size(self.field.shape) == 1)]
         kinds += ["long"] * (self.field.dtype.kind == "f")
         return frozenset(kinds if self.is_guessed else ())
 
@@ -91,7 +91,7 @@ def _refusal(strings: pa.Array, places: Array, target: Target, dialect: Dialect)
         cell = strings[place].as_py()
         other = Field(str, field.shape)
         if size > 1:
-            other = Field("float32", field.shape)
+            other = Field("float64" if field.dtype == np.float32 else "float32", field.shape)
         elif cell in cells.NO_NUMBER:
             other = Field(field.dtype, (None,))
         elif cells.kind_of(cell, dialect.decimal) == "fraction":

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -27,6 +28,7 @@ _MAY_BE_NO_TEXT = (
     r"(?i)^[-+−－＋]?([0-9０-９.．, '’\x{a0}\x{202f}]+(e[-+－＋]?[0-9０-９]+)?|nan|inf|infinity)$"
     r"|^(true|false)$"
 )
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _EXAMPLES = 20
 _TRAITS_TRIED = 200
 
@@ -58,8 +60,21 @@ class _Tally:
         place = int((values != np.floor(values)).argmax())
         self.kinds["whole" if values[place].is_integer() else "fraction"] += len(values)
         self.examples.append(strings[place].as_py())
-        for cell in set(strings[:_TRAITS_TRIED].to_pylist()) if decimal == "," else ():
-            self._add_traits(cell, decimal)
+        if decimal == ",":
+            for cell in set(
+                strings.filter(pc.match_substring(strings, ","))[:_TRAITS_TRIED].to_pylist()
+            ):
+                self._add_traits(cell, decimal)
+
+    def add_points(self, strings: pa.Array) -> None:
+        """What the first cells of a column of fractions say about their point."""
+        texts = {cell for cell in strings[:_TRAITS_TRIED].to_pylist() if cell and "." in cell}
+        for cell in sorted(cell for cell in texts if cell[-1] == "0"):
+            if cell.rstrip("0") in texts:
+                self.traits.setdefault("two spellings", cell)
+        if texts:
+            is_grouped = all(map(_THOUSANDS.fullmatch, texts))
+            self.traits["thousands" if is_grouped else "decimal point"] = min(texts)
 
     def add_others(self, strings: pa.Array, decimal: str | None) -> None:
         is_doubtful = pc.or_(
@@ -110,6 +125,9 @@ def _look(
                 place = f"{shard.file.path}, line {records.lines[row]}, column {span.stop}"
                 tally.traits["text"] = f"{place} is {cell!r:.60}"
                 break
+    for name, tally in tallies.items() if records.position.line == 1 and decimal != "," else ():
+        if tally.kinds["fraction"] + tally.kinds["whole"] > tally.kinds["text"]:
+            tally.add_points(grid.cells(shard.layout.spans[name]))
     size = sum(column.nbytes for column in parsed.values())
     return tallies, parsed if is_sound and not shard.layout.image else None, size
 
@@ -189,7 +207,29 @@ def inferred_fields(
             fields[name] = field = _field(name, tally, first)
             if field.dtype is not str and _holds_lists(name, tally, first, is_settled, is_usual):
                 fields[name] = Field(str, (None,) if tally.kinds["empty"] else ())
+    if options.decimal is None:
+        _warn_of_points({n: tallies[n] for n, f in fields.items() if f.dtype is not str}, first)
     return fields
+
+
+def _warn_of_points(tallies: dict[str, _Tally], shard: CsvShard) -> None:
+    """A point may also divide thousands, or the parts of a version number."""
+    is_proved = shard.dialect.decimal or any("decimal point" in t.traits for t in tallies.values())
+    for name, tally in tallies.items():
+        if cell := tally.traits.get("two spellings"):
+            doubt = (
+                f"{cell!r} and {cell.rstrip('0')!r} in the column {name!r} are read as the same "
+                f"number. If they are, pass decimal='.'; if not, schema={{{name!r}: Field(str)}}."
+            )
+        elif "thousands" in tally.traits and shard.dialect.delimiter == ";" and not is_proved:
+            doubt = (
+                f"the point in {tally.traits['thousands']!r} is read as a decimal sign. If it is "
+                "one, pass decimal='.'; if it divides thousands, pass decimal=','."
+            )
+        else:
+            continue
+        warn(f"{shard.file.path}: {doubt}")
+        return
 
 
 def _field(name: str, tally: _Tally, shard: CsvShard) -> Field:
