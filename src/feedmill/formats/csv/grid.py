@@ -11,8 +11,12 @@ from feedmill import limits
 from feedmill.formats.csv import quoting
 from feedmill.formats.csv.dialect import Dialect
 from feedmill.formats.csv.layout import Span
+from feedmill.formats.csv.numbers import has_padded_number, is_exact
 from feedmill.formats.tables.line_shard import BadRowsError
 from feedmill.formats.tables.lines import Records, is_utf8, not_encoded
+from feedmill.kernels.codes import Array
+
+_ROWS_TRIED = 8
 
 
 class Grid:
@@ -47,6 +51,49 @@ def grid_of(records: Records, dialect: Dialect, is_mostly_arrays: bool) -> Grid:
     return grid
 
 
+def plain_columns(records: Records, dialect: Dialect) -> list[Array] | None:
+    """A shortcut for rows of nothing but plain numbers, which pyarrow converts as it parses."""
+    data, delimiter = records.joined(), dialect.delimiter
+    first = [text.split(delimiter.encode()) for text in records[:_ROWS_TRIED].texts()]
+    columns = list(map(b"".join, zip(*first, strict=False)))
+    if dialect.decimal == "," or not len(columns) == dialect.width == dialect.stored_width:
+        return None
+    if b"".join(columns).translate(None, b"0123456789-+.eE") or not data.isascii():
+        return None
+    if any(sign in data for sign in b'"xX') or has_padded_number(data):  # pyarrow reads 0x1F.
+        return None
+    types = {
+        str(place): pa.float64() if text.translate(None, b"0123456789-") else pa.int64()
+        for place, text in enumerate(columns)
+    }
+    conversion = pyarrow.csv.ConvertOptions(column_types=types, null_values=[])
+    arrays = _read(data, delimiter, list(types), conversion)
+    if not arrays or len(arrays[0]) != len(records):
+        return None
+    values = [array.to_numpy() for array in arrays]
+    return values if all(map(is_exact, values)) else None
+
+
+def _read(
+    data: bytes, delimiter: str, names: list[str], conversion: pyarrow.csv.ConvertOptions
+) -> list[pa.Array]:
+    """The columns, or none if the rows do not fit."""
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(data if data.endswith((b"\n", b"\r")) else data + b"\n"),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 2, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=b'"' in data, ignore_empty_lines=False
+            ),
+            conversion,
+        )
+    except pa.ArrowInvalid:
+        return []
+    return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+
+
 def _has_text(cells: pa.Array) -> bool:
     return bool(pc.max(pc.binary_length(cells)).as_py())
 
@@ -79,25 +126,9 @@ def _by_arrow(records: Records, dialect: Dialect, is_mostly_arrays: bool) -> Gri
         if any(text.count(sign) != width - 1 for text in texts):
             return None
         data, columns = sign.join([*texts, b""]).replace(sign, b"\n"), 1
-    elif not data.endswith((b"\n", b"\r")):
-        data += b"\n"
-    names, conversion = _conversion(columns, dialect.is_exact)
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(data),
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(data) + 1, column_names=names
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False
-            ),
-            conversion,
-        )
-    except pa.ArrowInvalid:
+    arrays = _read(data, delimiter, *_conversion(columns, dialect.is_exact))
+    if not arrays or len(arrays[0]) * columns != len(records) * width:
         return None
-    if table.num_rows * columns != len(records) * width:
-        return None
-    arrays = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
     has_spaces = not is_ascii or any(s.encode() in data for s in " \t" if s != delimiter)
     if has_spaces and not dialect.is_exact:
         trimmed = [pc.utf8_trim(array, quoting.SPACES) for array in arrays]

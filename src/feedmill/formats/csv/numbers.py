@@ -44,7 +44,21 @@ def plain_numbers(strings: pa.Array, decimal: str | None) -> Array | None:
         values: Array = strings.cast(kind).to_numpy()
     except pa.ArrowInvalid:
         return None
-    return None if is_float and max(values.max(), -values.min()) >= cells.EXACT else values
+    return values if is_exact(values) else None
+
+
+def is_exact(values: Array) -> bool:
+    """Whether none is so large a float that it may be a rounded integer, and none is NaN."""
+    return values.dtype.kind != "f" or bool(abs(values).max() < cells.EXACT)
+
+
+def has_padded_number(data: bytes) -> bool:
+    """Whether a number anywhere in a text begins with a zero before another digit."""
+    text = np.frombuffer(b"\n\n" + data, np.uint8)
+    is_digit = text - np.uint8(_ZERO) < 10
+    goes_on = (is_digit | (text == _POINT))[:-2]
+    before = np.flatnonzero(((text[1:-1] == _ZERO) & is_digit[2:]) > goes_on)
+    return bool(((text[before - 1] | 0x20) != ord("e")).any())  # As in 1e-05, it may.
 
 
 def _has_padding(text: Array, offsets: Array, may_have_signs: bool) -> bool:

@@ -11,7 +11,7 @@ from feedmill.core.source import digest
 from feedmill.errors import warn
 from feedmill.formats.csv import quoting
 from feedmill.formats.csv.dialect import Dialect, framing_for
-from feedmill.formats.csv.grid import Grid, grid_of
+from feedmill.formats.csv.grid import Grid, grid_of, plain_columns
 from feedmill.formats.csv.layout import Layout
 from feedmill.formats.csv.numbers import narrowed
 from feedmill.formats.csv.parsing import Target, column_of, pixels_of
@@ -19,6 +19,7 @@ from feedmill.formats.sharded_source import ShardedSource
 from feedmill.formats.sidecar import Sidecar
 from feedmill.formats.tables.line_shard import BadRowsError, LineShard
 from feedmill.formats.tables.lines import Records, TextFile
+from feedmill.kernels.codes import Array
 from feedmill.storage.files import sample_digest
 
 _ARRAY_CELLS = 32  # From this width on, an array's cells are parsed as one column.
@@ -96,10 +97,20 @@ class CsvShard(LineShard):
     def grid(self, records: Records) -> Grid:
         return grid_of(records, self.dialect, self._has_arrays)
 
+    def plain_columns(self, records: Records) -> dict[str, Array] | None:
+        """Each column's values, if all are numbers that need no closer look."""
+        if self.layout.image or self.layout.margins or self.dialect.is_exact:
+            return None
+        columns = plain_columns(records, self.dialect)
+        return dict(zip(self.layout.spans, columns, strict=True)) if columns else None
+
     def _target(self, name: str, schema: Schema) -> Target:
         return Target(name, schema[name], self.layout.spans[name], name in self.guessed)
 
     def parse(self, records: Records, schema: Schema) -> Batch:
+        plain = self.plain_columns(records) if schema.keys() <= self.guessed else None
+        if plain and (converted := self.convert(plain, 0, len(records), schema)):
+            return converted
         grid, batch, order = self.grid(records), Batch(), self.layout.pixel_order
         for name in self.layout.margins if self.wanted is None else ():
             if name not in self.schema:

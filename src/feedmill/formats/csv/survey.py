@@ -52,14 +52,19 @@ class _Tally:
                 both if len(both) <= 2 * _EXAMPLES else both[:_EXAMPLES] + both[-_EXAMPLES:]
             )
 
-    def add_plain(self, strings: pa.Array, values: Array, decimal: str | None) -> None:
+    def add_values(self, values: Array) -> None:
         if values.dtype.kind == "i":
             is_long = len(values) and max(int(values.max()), -int(values.min())) > cells.EXACT
             self.kinds["long" if is_long else "integer"] += len(values)
+        else:
+            is_whole = values[0].is_integer() and (values == np.floor(values)).all()
+            self.kinds["whole" if is_whole else "fraction"] += len(values)
+
+    def add_plain(self, strings: pa.Array, values: Array, decimal: str | None) -> None:
+        self.add_values(values)
+        if values.dtype.kind == "i":
             return
-        place = int((values != np.floor(values)).argmax())
-        self.kinds["whole" if values[place].is_integer() else "fraction"] += len(values)
-        self.examples.append(strings[place].as_py())
+        self.examples.append(strings[int((values != np.floor(values)).argmax())].as_py())
         if decimal == ",":
             for cell in set(
                 strings.filter(pc.match_substring(strings, ","))[:_TRAITS_TRIED].to_pylist()
@@ -100,7 +105,12 @@ def _look(
     shard: CsvShard, names: Sequence[str], records: Records
 ) -> tuple[dict[str, _Tally], dict[str, Any] | None, int]:
     """Each column's tally, and its values or cells. Reading reports the rows that do not split."""
-    decimal, is_sound = shard.dialect.decimal, True
+    decimal, is_sound, is_first = shard.dialect.decimal, True, records.position.line == 1
+    tallies = {name: _Tally() for name in names}
+    if not is_first and (plain := shard.plain_columns(records)):
+        for name, tally in tallies.items():
+            tally.add_values(plain[name])
+        return tallies, {name: plain[name] for name in names}, 8 * len(names) * len(records)
     try:
         grid = shard.grid(records)
     except BadRowsError as error:
@@ -108,7 +118,7 @@ def _look(
         if not len(records):
             return {}, None, 0
         grid = shard.grid(records)
-    tallies, parsed = {name: _Tally() for name in names}, {}
+    parsed = {}
     for name, tally in tallies.items():
         span = shard.layout.spans[name]
         parsed[name] = strings = grid.cells(span)
@@ -125,7 +135,7 @@ def _look(
                 place = f"{shard.file.path}, line {records.lines[row]}, column {span.stop}"
                 tally.traits["text"] = f"{place} is {cell!r:.60}"
                 break
-    for name, tally in tallies.items() if records.position.line == 1 and decimal != "," else ():
+    for name, tally in tallies.items() if is_first and decimal != "," else ():
         if tally.kinds["fraction"] + tally.kinds["whole"] > tally.kinds["text"]:
             tally.add_points(grid.cells(shard.layout.spans[name]))
     size = sum(column.nbytes for column in parsed.values())
