@@ -156,6 +156,20 @@ class Csv:
         opened({"a.csv": data}, "a.csv", format="csv")
 
 
+class Jsonl:
+    def seeds(self):
+        yield written(samples.MIXED, "a.jsonl")["a.jsonl"]
+        yield b'{"a": 1, "o": {"l": [{"s": "\\u00e9"}]}}\r\n\n{"a": 1e3, "o": null, "b": true}'
+        yield b'{"a": [[1], []], "n": 18446744073709551615}\n{"a": [null], "n": NaN}\n'
+
+    def check(self, data):
+        kind, _ = opened({"a.jsonl": data}, "a.jsonl", format="jsonl")
+        for line in data.splitlines() if kind == "data" and data.isascii() else ():
+            assert not line.strip(b" \t\x1a") or type(json.loads(line.decode())) is dict
+        if is_chosen(data):
+            opened({"a.txt": data}, "a.txt", format="text")
+
+
 class Metadata:
     """Sidecars and TFDS JSON. An input's first byte says which file the rest stands for."""
 
@@ -292,6 +306,7 @@ _KINDS = (
     Metadata,
     Pickle,
     Csv,
+    Jsonl,
     Idx,
     Cifar,
     Tensor,
