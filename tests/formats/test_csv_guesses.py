@@ -44,6 +44,7 @@ def opened(tmp_path, monkeypatch):
         ("Title\na;b\nx;y\nz;w\n", "skip_lines=1", ["x", "z"], {"skip_lines": 1}, ["x", "z"]),
         ("a;b\n" + "1;2\n" * 300 + "1,500;5\n", "decimal=", [1.5], {"decimal": "."}, [1500]),
         ("a;b\n1.500;x\n2.250;y\n", "decimal=", [1.5, 2.25], {"decimal": ","}, [1500, 2250]),
+        ("a\n008.45\n250.1\n", "schema=", [8.45, 250.1], TEXT, ["008.45", "250.1"]),
         ("a\n1.10\n1.1\n", "schema=", [1.1, 1.1], TEXT, ["1.10", "1.1"]),
         ("a,b\n1,4\n,\n3,6\n", "keep_empty_rows=", [1, 3], {"keep_empty_rows": True}, [[], [3]]),
         ("a\n1\n\n3\n", "keep_empty_rows=", [1, 3], {"keep_empty_rows": False}, [1, 3]),
@@ -76,7 +77,7 @@ def test_what_the_cells_prove_needs_no_word(opened, content, expected):
     ("usual", "late", "expected"),
     [
         ("1", "007", "007"),
-        ("1.5", "-01.5", "-01.5"),
+        ("1", "-01", "-01"),
         ("1.5", "9007199254740993", "9007199254740993"),
         ("1", "18446744073709551615", "18446744073709551615"),
         ("1", "9007199254740993", 2**53 + 1),

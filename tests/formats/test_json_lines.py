@@ -111,7 +111,7 @@ def test_a_float_does_not_round_a_long_integer(opened):
 
 @pytest.mark.parametrize(
     "line",
-    [b'{"a": ', b"[1]", b'{"a": 1, "a": 2}', b'{"a": "x"}', b'{"a": true}', b'{"a": [1]}',
+    [b'{"a": ', b"[1]", b'{"a": 1, "a": 2}', b'{"a": "x"}', b'{"a": true}', b'{"a": [1, 2]}',
      b'{"a": 1}{"a": 2}', b'{"\xff": 1}', b'{"a": 1e999}', b'{"a":' + b"[" * 9999],
     ids=lambda line: repr(line[:20]),
 )  # fmt: skip

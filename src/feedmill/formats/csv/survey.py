@@ -92,6 +92,8 @@ class _Tally:
             if kind in cells.NUMBER_KINDS:
                 self._add_traits(cell, decimal)
                 self.traits.setdefault(kind, cell)
+                if re.match(r"0[0-9]+\.", cell):
+                    self.traits.setdefault("code with a point", cell)
             elif decimal is None and "," in cell and cells.is_number(cell):
                 self.kinds["with comma"] += count
                 self.examples.append(cell)
@@ -223,13 +225,18 @@ def inferred_fields(
 
 
 def _warn_of_points(tallies: dict[str, _Tally], shard: CsvShard) -> None:
-    """A point may also divide thousands, or the parts of a version number."""
+    """A point may also divide thousands, or the parts of a code or a version number."""
     is_proved = shard.dialect.decimal or any("decimal point" in t.traits for t in tallies.values())
     for name, tally in tallies.items():
         if cell := tally.traits.get("two spellings"):
             doubt = (
                 f"{cell!r} and {cell.rstrip('0')!r} in the column {name!r} are read as the same "
                 f"number. If they are, pass decimal='.'; if not, schema={{{name!r}: Field(str)}}."
+            )
+        elif cell := tally.traits.get("code with a point"):
+            doubt = (
+                f"{cell!r:.60} in the column {name!r} is read as a number. If it is one, pass "
+                f"decimal='.'; to keep its zeros, schema={{{name!r}: Field(str)}}."
             )
         elif "thousands" in tally.traits and shard.dialect.delimiter == ";" and not is_proved:
             doubt = (
