@@ -39,7 +39,7 @@ def values(data):
 
 def test_every_kind_of_value(opened):
     data = opened(
-        '{"n": 1, "day": "2024-01-02", "ok": true, "o": {"u": "é"}, "m": [{"r": "a"}], "l": [[1]]}\n'
+        '{"n": 1, "day": "2024-01-02", "ok": true, "o": {"u": "é"}, "m": [{"r": "a"}], "l":[[1]]}\n'
         '{"n": 0.5, "day": "2024-01-03", "ok": null, "o": {"u": ""}, "m": [], "l": [[], [2, 3]]}'
     )
     assert values(data) == {
