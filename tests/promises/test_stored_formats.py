@@ -34,6 +34,7 @@ DATA = {
     "images": pictures(),
     "csv/a.csv": pictures(),
     "numpy/a.npz": pictures(),
+    "webdataset/a.tar.gz": table(),
 }
 
 

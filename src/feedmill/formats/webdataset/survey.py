@@ -190,6 +190,7 @@ def _looked_at(shard: TarShard, most_bytes: int | None) -> Generator[Block]:
     rows = np.arange(len(sizes))
     if most_bytes is not None:
         # The index tells which fields each sample has, so one of every sort is among those seen.
+        # A sum of such roots differs for each set of fields.
         sorts = np.add.reduceat(np.sqrt(table[:, FIELD] + np.pi), firsts).round(9)
         odd = np.unique(sorts, return_index=True)[1][:_MOST_KEYS]
         rows = np.union1d(rows[np.cumsum(sizes) - sizes < most_bytes], odd)
