@@ -71,14 +71,19 @@ def discover(
     pattern = options.get("pattern")
     whole = place
     rest = place.without(tuple(end for one in all_formats() for end in one.exclusive_suffixes))
-    matched = functools.cache(lambda: matching(rest, options["pattern"]))
+
+    @functools.cache
+    def matched(is_unopened: bool) -> tuple[Place, dict[str, dict[str, str]]]:
+        files = dataclasses.replace(rest, items=()) if is_unopened else rest
+        return matching(files, options["pattern"])
+
     for one in formats:
         if claims and place.kind == "file" and not _may_rival(one, claims[0]):
             continue
         if pattern is None or "pattern" in one.find_options:
             splits = find_splits(one, whole if one.exclusive_suffixes else rest, options)
         else:
-            fitting, texts = matched()
+            fitting, texts = matched(one.reads_archives and place.kind == "list")
             splits = (
                 captured_splits(find_splits(one, fitting, options), texts) if fitting.stored else {}
             )

@@ -83,6 +83,12 @@ def test_shards_of_several_pictures_are_no_folders_of_images(tmp_path):
     assert list(fm.open(tmp_path).schema) == ["image", "mask.png"]
 
 
+def test_a_pattern_captures_from_the_shards_names(tmp_path):
+    paths = shards(tmp_path, 2, 1, name="kind_{}.tar")
+    for place in (tmp_path, paths):
+        assert fm.open(place, pattern="kind_{kind}.tar")["kind"].tolist() == [0, 1]
+
+
 def test_shards_in_an_archive(tmp_path):
     shards(tmp_path / "in")
     for kind in ("zip", "tar"):

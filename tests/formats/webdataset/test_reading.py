@@ -44,7 +44,7 @@ def read(path, **options):
 def test_each_field_is_decoded_by_its_last_extension(tmp_path, compression):
     np.savez(both := io.BytesIO(), a=np.arange(2), b=np.float32(0.5))
     sample = {
-        "cls": b" 7\n",
+        "cls": b"\xef\xbb\xbf 7\r\n",
         "depth.npy": npy(np.asfortranarray(np.arange(6, dtype=">i2").reshape(2, 3))),
         "flac": b"fLaC",
         "id": b"-3",
@@ -98,8 +98,9 @@ def test_nothing_is_unpickled(tmp_path):
     members = {f"0.{end}": pickle.dumps(trap) for end in ("pickle", "pkl", "pth", "pyd")}
     members["0.npy"] = npy(np.array([trap]), allow_pickle=True)
     path = pack(tmp_path / "a.tar", members)
-    assert read(path) == {name[2:]: [content] for name, content in members.items()}
-    assert fm.verify(path, format="webdataset").ok
+    with pytest.warns(FeedmillWarning, match="'npy' is left as bytes"):
+        assert read(path) == {name[2:]: [content] for name, content in members.items()}
+    assert read(path, schema={"npy": fm.Field(bytes)})["npy"] == [members["0.npy"]]
     assert not (tmp_path / "sprung").exists()
 
 
@@ -130,6 +131,15 @@ def test_fields_that_some_samples_lack(tmp_path):
     assert (columns["label"], columns["txt"]) == ([[4], []], [[], ["a"]])
     assert columns["image"][1] == pixels(1).tolist()
     assert read(path, schema={"label": fm.Field("int8", default=-1)})["label"] == [4, -1]
+
+
+def test_labels_that_are_words_and_masks_with_a_palette(tmp_path):
+    mask = Image.frombytes("P", (2, 1), b"\0\2")
+    mask.putpalette(range(9))
+    mask.save(out := io.BytesIO(), "png")
+    path = pack(tmp_path / "a.tar", {"0.cls": b"cat", "0.mask.png": out.getvalue()})
+    schema = {"mask.png": fm.Field("uint8", (1, 2))}
+    assert read(path, schema=schema) == {"label": ["cat"], "mask.png": [[[0, 2]]]}
 
 
 def test_arrays_of_varying_length(tmp_path):

@@ -3,6 +3,7 @@
 Pickles stay bytes, as does all that is not known here.
 """
 
+import codecs
 import json
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -82,7 +83,7 @@ def _message_pack(blob: bytes) -> Any:
 
 
 DECODERS: dict[str, Callable[[bytes], Any]] = {
-    **dict.fromkeys(INTEGERS, int),
+    **dict.fromkeys(INTEGERS, lambda blob: int(blob.removeprefix(codecs.BOM_UTF8))),
     **dict.fromkeys(TEXTS, bytes.decode),
     **dict.fromkeys(JSON, json.loads),
     **dict.fromkeys(("mp", "msg"), _message_pack),

@@ -99,6 +99,14 @@ def _surveyed_layout(shards: Sequence[TarShard], request: ReadRequest) -> Layout
             "with `tar --sort=name`."
         )
     layout, reasons = inferred_layout(survey, is_sample)
+    for name in sorted(layout.as_stored - request.schema.keys()):
+        broken = sum(survey.undecodable[field] for field in layout.fields[name])
+        if broken and layout.schema[name].dtype is bytes and name in (request.columns or [name]):
+            warn(
+                f"{request.place.path}: column {name!r} is left as bytes, since {broken:,} of its "
+                "files cannot be decoded as their extension says. If that is meant, pass "
+                f"schema={{{name!r}: {layout.schema[name]!r}}}."
+            )
     request.decisions.reasons["layout"] = (
         f"WebDataset samples, of the fields {listed(sorted(survey.present), 12)}"
         + f", judged by {survey.samples:,} of them" * is_sample
