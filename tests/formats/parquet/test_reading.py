@@ -111,6 +111,14 @@ def test_schema_reads_times_as_numbers_and_bytes_as_images(tmp_path, name):
     assert lists(fm.open(path, schema=schema)[:]) == {"t": [5], "p": [pixels.tolist()]}
 
 
+def test_times_of_different_units_are_not_mixed_as_numbers(tmp_path):
+    for number, unit in enumerate(["ms", "us"]):
+        put(tmp_path / f"{number}.parquet", {"t": pa.array([1], pa.timestamp(unit))})
+    assert [time[19:] for time in fm.open(tmp_path)["t"]] == [".001", ".000001"]
+    with pytest.raises(fm.SchemaError, match=r"'t' counts ms in .*0\.parquet and us in"):
+        fm.open(tmp_path, schema={"t": Field("int64")})
+
+
 def test_any_file_may_add_nulls_or_columns_beyond_the_sample(tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "WHOLE_BYTES", 0)
     for number in range(40):

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from feedmill import limits
-from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, require_columns
+from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, is_text, require_columns
 from feedmill.core.source import Source
 from feedmill.errors import SchemaError, remedied_by
 from feedmill.formats import sampling
@@ -50,6 +50,9 @@ def table_schema(shards: Sequence[TableShard], request: ReadRequest) -> Schema:
             require_columns(request.columns, names | dict.fromkeys(shards[0].column_names()))
         schemas = [{n: own[n] for n in request.columns if n in own} for own in schemas]
     given = request.schema
+    for name, field in given.items():
+        if not is_text(field) and any(name in own and own[name].dtype is str for own in schemas):
+            _require_one_unit(shards, name)
     schemas = [
         {n: given[n] if n in given and _is_adopted(given[n], f) else f for n, f in own.items()}
         for own in schemas
@@ -70,6 +73,17 @@ def table_schema(shards: Sequence[TableShard], request: ReadRequest) -> Schema:
         )
         raise remedied_by(SchemaError(message), "columns")
     return schema
+
+
+def _require_one_unit(shards: Sequence[TableShard], name: str) -> None:
+    """Times that are read as numbers do not say their unit."""
+    paths = {unit: shard.file.path for shard in shards if (unit := shard.time_unit(name))}
+    if len(paths) > 1:
+        found = " and ".join(f"{unit} in {path}" for unit, path in paths.items())
+        raise SchemaError(
+            f"column {name!r} counts {found}, so its numbers would not compare. Leave it out of "
+            "schema= to get text, or open the files apart."
+        )
 
 
 def _is_adopted(given: Field, found: Field) -> bool:

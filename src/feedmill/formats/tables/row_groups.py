@@ -190,6 +190,10 @@ class RowGroupShard(TableShard):
     def column_names(self) -> list[str]:
         return [leaf.name for leaf in all_leaves(self.described_schema())]
 
+    def time_unit(self, name: str) -> str | None:
+        times = (leaf.type for leaf in self._leaves([name]) if pa.types.is_temporal(leaf.type))
+        return next((str(getattr(kind, "unit", kind)) for kind in times), None)
+
     def _leaves(self, columns: Collection[str] | None) -> list[Leaf]:
         try:
             return list(leaves_of(self.described_schema(), columns).values())

@@ -97,6 +97,10 @@ class TableShard(Shard):
                 leaf.name for b in itertools.islice(batches, 1) for leaf in all_leaves(b.schema)
             ]
 
+    def time_unit(self, name: str) -> str | None:
+        """What a column counts in, if it holds times."""
+        return None
+
     @property
     def prefers_scan(self) -> bool:
         return True
