@@ -21,6 +21,12 @@ from feedmill.storage.files import LocalFile
 from fuzz import samples
 
 ERRORS = ("FormatError", "LimitError", "CutShortError", "SchemaError")
+# Reserved addresses count against the cap. Free-threaded Python's allocator would take all of it.
+SMALL_RESERVES = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_ARENA_MAX": "1",
+    "MIMALLOC_ARENA_RESERVE": "64MiB",
+}
 
 
 def refusals(folder, names, on_error):
@@ -30,7 +36,7 @@ def refusals(folder, names, on_error):
         paths.append(bombs.save(folder / str(number), name))
     done = subprocess.run(
         [sys.executable, bombs.__file__, on_error, *paths],
-        env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"},
+        env=os.environ | SMALL_RESERVES,
         capture_output=True,
         check=True,
     )
