@@ -25,7 +25,7 @@ ERRORS = ("FormatError", "LimitError", "CutShortError", "SchemaError")
 SMALL_RESERVES = {
     "OPENBLAS_NUM_THREADS": "1",
     "MALLOC_ARENA_MAX": "1",
-    "MIMALLOC_ARENA_RESERVE": "64MiB",
+    "MIMALLOC_ARENA_RESERVE": "0",
 }
 
 
