@@ -111,8 +111,11 @@ def is_spelled_out(kind: pa.DataType) -> bool:
 
 def dtype_of(kind: pa.DataType) -> Any:
     """The dtype of a Field for values of this type, or None if there is none."""
-    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
-        return np.dtype(kind.to_pandas_dtype())
+    # Not by to_pandas_dtype, which in older versions of pyarrow needs pandas.
+    if types.is_floating(kind):
+        return np.dtype(f"float{kind.bit_width}")
+    if types.is_integer(kind) or types.is_boolean(kind):
+        return np.dtype(str(kind))
     if kind in (pa.string(), pa.large_string(), pa.string_view()) or is_spelled_out(kind):
         return str
     if kind in (pa.binary(), pa.large_binary(), pa.binary_view(), pa.null()):
