@@ -92,7 +92,7 @@ def test_the_quick_starts_share_their_code():
 
 
 def test_photos(pets, oracle):
-    oracle("torchvision")
+    oracle("torch")
     names = follow("docs/recipes/photos.md")
     assert names["classes"] == ("cat", "dog") and names["images"].shape == (12, 3, 224, 224)
     assert names["loader"].epoch == 2 and names["loss"].isfinite()
