@@ -99,7 +99,7 @@ def test_photos(pets, oracle):
 
 
 def test_hub(pets, oracle, tmp_path, monkeypatch):
-    datasets, constants = oracle("datasets"), oracle("huggingface_hub.constants")
+    datasets = oracle("datasets")
     features = datasets.Features(img=datasets.Image(), label=datasets.ClassLabel(names=["a", "b"]))
     photos = [{"bytes": path.read_bytes()} for path in Path("pets/train").glob("*/*")]
     table = datasets.Dataset.from_dict({"img": photos, "label": [0, 1] * 6}, features)
@@ -107,12 +107,14 @@ def test_hub(pets, oracle, tmp_path, monkeypatch):
     with Hub(tmp_path / "hub") as hub:
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
-        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        names = follow("docs/recipes/hub.md")
-    assert names["classes"] == ("a", "b") and names["images"].shape == (12, 3, 224, 224)
-    assert sorted(next(iter(names["loader"]))["label"]) == [0] * 6 + [1] * 6
+        for folder in (PROJECT / "tests", Path(__file__).parent):
+            monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+        # huggingface_hub reads its variables when it is imported, so this takes a new process.
+        script = """from test_recipes import follow
+names = follow("docs/recipes/hub.md")
+assert names["classes"] == ("a", "b") and names["images"].shape == (12, 3, 224, 224)
+assert sorted(next(iter(names["loader"]))["label"]) == [0] * 6 + [1] * 6"""
+        subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_tokens():
