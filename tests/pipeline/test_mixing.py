@@ -107,6 +107,12 @@ def test_balancing_by_text_on_a_selection():
     assert batch["town"].tolist().count("Bergen") == 20
 
 
+def test_weights_name_float32_values_as_they_are_written():
+    ds = fm.from_arrays(dose=np.float32([0.1, 0.1, 0.1, 2]))
+    [batch] = fm.Loader(ds, 40, balance="dose", weights={0.1: 1, 2: 3})
+    assert (batch["dose"] == 2).sum() == 30
+
+
 def test_steps_on_one_dataset_run_through_its_epochs():
     plain = fm.Loader(part(0, 10), 10, shuffle=True, seed=3)
     loader = fm.Loader(part(0, 10), 3, shuffle=True, seed=3, steps=5)
@@ -238,7 +244,7 @@ LABELLED = fm.from_arrays(label=[0, 1, 1], x=np.zeros((3, 2)), y=[0.5, np.nan, 1
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
-        ([], {}, "a Dataset or a list"),
+        ([], {}, "list is empty"),
         ([LABELLED, [1]], {}, "not list"),
         ([LABELLED, LABELLED.select([])], {}, "dataset 1 has no rows"),
         ([LABELLED, LABELLED.select_columns("x")], {}, "same columns"),
@@ -257,6 +263,7 @@ LABELLED = fm.from_arrays(label=[0, 1, 1], x=np.zeros((3, 2)), y=[0.5, np.nan, 1
         (LABELLED, {"balance": "lable"}, "lable"),
         (LABELLED, {"balance": True}, "name of a column"),
         (LABELLED, {"balance": "x"}, "one value for each row"),
+        (fm.from_arrays(label=[0, None]), {"balance": "label"}, "fill_missing"),
         (LABELLED, {"balance": "y"}, "missing values"),
         (LABELLED.select([]), {"balance": "label"}, "no rows"),
         (LABELLED, {"steps": 0}, "steps"),

@@ -347,7 +347,9 @@ def _parts_of(
                 "column with balance="
             )
         return data if steps is None else datasets_as_parts([data], None)
-    given = data if isinstance(data, list | tuple) and data else [data]
+    given = data if isinstance(data, list | tuple) else [data]
+    if not given:
+        raise ValueError("a Loader takes a Dataset or a list of them, but this list is empty")
     if others := [item for item in given if not isinstance(item, Dataset)]:
         raise TypeError(
             f"a Loader takes a Dataset or a list of them, not {type(others[0]).__name__}; "

@@ -94,7 +94,8 @@ def classes_as_parts(dataset: Dataset, column: str, weights: Weights | None) -> 
     field, plan = chosen.schema[column], plan_of(chosen)
     if any(side != 1 for side in field.shape):
         raise PartsError(
-            f"balance needs one value for each row, but column {column!r} is {field!r:.200}"
+            f"balance needs one value for each row, but column {column!r} is {field!r:.200}. If "
+            "some are missing, map it with fill_missing(); else make a column of classes with map()"
         )
     labels = [batch[column].reshape(-1) for batch in plan.batches(auto_batch_size(plan.source))]
     if not labels:
@@ -103,6 +104,10 @@ def classes_as_parts(dataset: Dataset, column: str, weights: Weights | None) -> 
     if values.dtype.kind == "f" and np.isnan(values).any():
         raise PartsError(f"column {column!r} has missing values, which belong to no class")
     names = values.tolist()
+    if values.dtype.kind == "f" and isinstance(weights, Mapping):
+        # A float32 0.1 is not Python's 0.1.
+        keys = {float(values.dtype.type(key)): key for key in weights if isinstance(key, float)}
+        names = [keys.get(value, value) for value in names]
     if isinstance(weights, Mapping) and field.classes and set(weights) <= set(field.classes):
         names = [dict(enumerate(field.classes)).get(value, value) for value in names]
     shares = _shares(weights, names, f"values of column {column!r}")
