@@ -26,7 +26,7 @@ class Classifier(lightning.LightningModule):
     def __init__(self):
         super().__init__()
         self.net = nn.Sequential(nn.Flatten(), nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10))
-        self.recall = MulticlassRecall(10, average=None)
+        self.recall = MulticlassRecall(10, average=None, ignore_index=-1)
 
     def configure_optimizers(self):
         return torch.optim.AdamW(self.parameters(), lr=0.002)
@@ -35,8 +35,8 @@ class Classifier(lightning.LightningModule):
         return nn.functional.cross_entropy(self.net(batch["image"]), batch["label"])
 
     def validation_step(self, batch):
-        valid = batch["_valid"]  # False for the rows that only fill the last batch.
-        self.recall.update(self.net(batch["image"]).argmax(dim=1)[valid], batch["label"][valid])
+        labels = batch["label"].where(batch["_valid"], -1)  # Not the rows that fill the last batch.
+        self.recall.update(self.net(batch["image"]), labels)
 
     def on_validation_epoch_end(self):
         recall = self.recall.compute()
