@@ -70,7 +70,8 @@ class Listing(Sequence[File]):
         return file
 
     def __iter__(self) -> Iterator[File]:
-        return iter(self.files_at(np.arange(len(self))))
+        for first in range(0, len(self), _ENTRIES_AT_ONCE):  # A caller may want only the first few.
+            yield from self.files_at(np.arange(first, min(first + _ENTRIES_AT_ONCE, len(self))))
 
     def files_at(self, rows: Ints) -> list[File]:
         if self._root:

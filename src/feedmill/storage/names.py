@@ -13,6 +13,7 @@ from feedmill.storage.files import File
 
 SIDECAR_SUFFIX = ".feedmill.json"
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "_success", "_temporary", "desktop.ini", "thumbs.db"}
+_HIDDEN_STARTS = "." + "".join({name[0] + name[0].upper() for name in _SYSTEM_NAMES})
 _LONGEST_NUMBER = 64
 
 
@@ -37,10 +38,10 @@ def shared_depth(paths: Iterable[Sequence[str]]) -> int:
 
 
 def without_hidden(names: list[str]) -> list[str]:
-    together = "\0".join(["", *names]).lower()  # One look clears most folders.
-    if "\0." in together or any(name in together for name in _SYSTEM_NAMES):
-        return [name for name in names if not is_hidden(name)]
-    return names
+    suspects = [name for name in names if name[0] in _HIDDEN_STARTS]
+    if _SYSTEM_NAMES.isdisjoint(map(str.lower, suspects)) and "/." not in "/".join(["", *suspects]):
+        return names
+    return [name for name in names if not is_hidden(name)]
 
 
 def natural_key(text: str) -> tuple[list[str | int], str]:

@@ -12,7 +12,7 @@ from feedmill.core.field import Field, Schema, listed
 from feedmill.core.ragged import Ragged, ragged
 from feedmill.errors import FormatError, remedied_by
 from feedmill.formats.images.label_files import Table
-from feedmill.formats.images.matching import NO_IMAGE, SEVERAL_IMAGES, NameIndex, images_meant
+from feedmill.formats.images.matching import NO_IMAGE, SEVERAL_IMAGES, NameIndex, Rows, images_meant
 from feedmill.formats.images.names import is_image_name
 from feedmill.formats.images.words import split_of_file, word_set, words_in
 from feedmill.formats.split_names import same_split, split_in
@@ -144,7 +144,7 @@ def _without_gaps(whole: Table, taken: Batch) -> tuple[Batch, Schema]:
     return taken, schema
 
 
-def _two_of(rows: list[int], index: NameIndex) -> str:
+def _two_of(rows: Rows, index: NameIndex) -> str:
     return " and ".join(index.images.select(np.array(rows[:2])).paths())
 
 
@@ -172,7 +172,7 @@ def _is_one_value(column: Column) -> bool:
 
 def _name_column(
     file: File, table: Table, context: Context
-) -> tuple[str, list[str], list[list[int]]] | None:
+) -> tuple[str, list[str], list[Rows]] | None:
     """The column that names most images, its names, and the images that each of them fits."""
     best, most = None, 0
     ranked = sorted(
@@ -199,10 +199,10 @@ def _name_column(
         # The list of one split has few of the images, but each of its numbers is one.
         is_proved |= table.is_list and bool(split_of_file(file.name)) and found == len(set(names))
         if found and has_suffixes and not (is_proved or context.is_asked_for):
+            absent = names[list(map(bool, candidates)).index(False)]
             context.notes.append(
                 f"{file.path} is not used, since only {found:,} of its {len(set(names)):,} names "
-                f"have an image; {names[candidates.index([])]!r} has none. Pass it as labels= to "
-                "read the rows that fit."
+                f"have an image; {absent!r} has none. Pass it as labels= to read the rows that fit."
             )
         if found > most and (is_proved or context.is_asked_for):
             best, most = (name, names, candidates), found
@@ -278,7 +278,7 @@ def _are_classes(texts: list[str]) -> bool:
     return len(texts) <= _FEW_ROWS or len(distinct) <= 0.8 * len(texts)
 
 
-def _meant(candidates: list[list[int]], folder: Parts, split: str | None, context: Context) -> Ints:
+def _meant(candidates: list[Rows], folder: Parts, split: str | None, context: Context) -> Ints:
     """Each name's image. Names recur from split to split, so a file's own images come first."""
     images = context.index.images
     meant = images_meant(candidates)

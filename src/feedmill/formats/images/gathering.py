@@ -74,7 +74,8 @@ def _tars_to_open(listing: Listing, is_image: Array) -> Array:
     splits = [set(map(split_in, filter(is_plainly_split, parts))) for parts in listing.folders]
     unpacked = set().union(*(splits[n] for n in np.unique(listing.folder_of[is_image]).tolist()))
     is_packed = np.array([bool(unpacked and own - unpacked) for own in splits])
-    return np.logical_and(is_tar, is_packed[listing.folder_of])
+    is_tar &= is_packed[listing.folder_of]
+    return is_tar
 
 
 def _with_tars_opened(listing: Listing, is_tar: Array, place: Place) -> Listing | None:

@@ -257,10 +257,12 @@ def _labels_of(one: Annotation, places: Array) -> Labels | None:
     values: Column = ops.take(column, places)
     names = None
     if is_text(field) and len(field.shape) < 2:
-        texts = [text.strip() for text in ops.innermost(values).ravel().tolist()]
+        texts = ops.innermost(values).ravel().tolist()
         # An accent may be spelled in two ways, which look the same and are one class.
-        composed = {text: unicodedata.normalize("NFC", text) for text in dict.fromkeys(texts)}
-        spelling = {form: text for text, form in composed.items()}
+        composed = {
+            text: unicodedata.normalize("NFC", text.strip()) for text in dict.fromkeys(texts)
+        }
+        spelling = {form: text.strip() for text, form in composed.items()}
         texts = [spelling[composed[text]] for text in texts]
         is_given = np.array(list(map(bool, texts)), bool)
         numbers, names, _ = Labels.of_texts(objects(texts)[is_given].tolist())
