@@ -116,6 +116,17 @@ def palette_as_indices(blob: bytes) -> bytes:
     return out.getvalue()
 
 
+def colours_as_indices(blob: bytes) -> bytes:
+    """`palette_as_indices` for a single channel. A palette of greys fits one as it is."""
+    from PIL import Image
+
+    indices = palette_as_indices(blob)
+    if indices is blob:
+        return blob
+    palette = Image.open(io.BytesIO(blob)).getpalette() or []
+    return blob if palette[::3] == palette[1::3] == palette[2::3] else indices
+
+
 def _orientation(blob: bytes) -> int | None:
     """The turn that the metadata asks for, if any. Most files show at a glance that none does."""
     encoding = images.encoding_of(blob)

@@ -161,3 +161,12 @@ def test_a_large_folder_is_sampled_and_an_exception_shows_its_field(tmp_path, mo
         ds[:]
     field = fm.Field("uint8", (None, None, 3), encoding="png")
     assert fm.open(tmp_path, schema={"image": field})[0]["image"].shape == (1, 1, 3)
+
+
+def test_one_channel_of_a_palette_is_its_indices_unless_it_is_grey(tmp_path):
+    for name, palette in ("a.png", [0, 0, 0, 9, 9, 9, 200, 0, 0]), ("b.png", [0, 0, 0, 9, 9, 9]):
+        mask = Image.frombytes("P", (2, 1), bytes([0, 1]))
+        mask.putpalette(palette)
+        mask.save(tmp_path / name)
+    ds = fm.open(tmp_path, schema={"image": fm.Field("uint8", (None, None), encoding="png")})
+    assert ds["image"].tolist() == [[[0, 1]], [[0, 9]]]

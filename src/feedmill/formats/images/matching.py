@@ -138,7 +138,5 @@ def images_meant(candidates: Sequence[Rows], is_allowed: Array | None = None) ->
     if is_allowed is not None:
         allowed = is_allowed.tolist()
         candidates = [[row for row in rows if allowed[row]] for rows in candidates]
-    meant = [
-        SEVERAL_IMAGES if len(rows) > 1 else rows[0] if rows else NO_IMAGE for rows in candidates
-    ]
+    meant = [SEVERAL_IMAGES if len(r) > 1 else r[0] if r else NO_IMAGE for r in candidates]
     return np.array(meant, np.int64)

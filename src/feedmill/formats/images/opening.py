@@ -69,6 +69,9 @@ def read(
     # An export holds pixels as they were read, whatever a copied JPEG's metadata says.
     columns = _image_columns(found, split, names[0], rotates=manifest is None)
     schema = {n: _image_field(request, found, n, own, manifest) for n, own in columns.items()}
+    for name in columns.keys() & request.schema.keys():
+        if request.schema[name].shape[2:] in ((), (1,)) and request.schema[name].shape[1:]:
+            columns[name] = columns[name]._replace(has_one_channel=True)
     values = dict(split.columns)
     label_name = [*names, "label"][1]
     if split.labels is not None:

@@ -8,7 +8,7 @@ import numpy as np
 from feedmill import limits
 from feedmill.casting import objects
 from feedmill.codecs import images
-from feedmill.codecs.transcoding import palette_as_indices, portable_all
+from feedmill.codecs.transcoding import colours_as_indices, palette_as_indices, portable_all
 from feedmill.core import columns as ops
 from feedmill.core.columns import Batch
 from feedmill.core.field import Schema
@@ -28,6 +28,7 @@ class ImageColumn(NamedTuple):
     files: Listing
     rotates: bool
     holds_masks: bool = False  # Then a palette's indices are the values.
+    has_one_channel: bool = False  # As asked. Then that holds for palettes with colours.
 
     def take(self, indices: Ints) -> Array:
         files = self.files.as_first_seen(indices)
@@ -42,11 +43,11 @@ class ImageColumn(NamedTuple):
             raise FormatError(problem, path) from None
 
     def _stored(self, blobs: list[bytes]) -> list[bytes]:
-        if not self.holds_masks:
+        if not (self.holds_masks or self.has_one_channel):
             return blobs
         masks: list[bytes] = []
         try:
-            masks.extend(map(palette_as_indices, blobs))
+            masks.extend(map(palette_as_indices if self.holds_masks else colours_as_indices, blobs))
         except RowError as error:
             raise RowError(str(error), len(masks), error.is_damage) from None
         return masks
