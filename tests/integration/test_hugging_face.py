@@ -34,10 +34,11 @@ def assert_same(theirs):
     assert len(theirs) == 6
 
 
-def test_datasets_opens_our_parquet(datasets, tmp_path):
+@pytest.mark.parametrize("shards", [None, 2])
+def test_datasets_opens_our_parquet(datasets, tmp_path, shards):
     for split in ("train", "test"):
         paths = fm.write(
-            COLUMNS, tmp_path / "out", format="parquet", split=split, schema=LABEL, shards=2
+            COLUMNS, tmp_path / "out", format="parquet", split=split, schema=LABEL, shards=shards
         )
     theirs = datasets.load_dataset(str(tmp_path / "out"), cache_dir=str(tmp_path / "cache"))
     assert sorted(theirs) == ["test", "train"]

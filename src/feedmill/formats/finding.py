@@ -14,6 +14,7 @@ from feedmill.formats.sidecar import read_json
 from feedmill.formats.split_names import split_in
 from feedmill.storage.compression import open_stream, peek, without_suffix
 from feedmill.storage.files import File
+from feedmill.storage.names import sidecar_name
 from feedmill.storage.places import SIDECAR_SUFFIX, Place
 from feedmill.storage.shards import set_name
 
@@ -58,7 +59,7 @@ def written_as(file: File) -> tuple[str | None, str | None]:
     """The format and the split that a file's sidecar names, if it has a sound one."""
     with contextlib.suppress(FormatError, AttributeError):  # Reading reports a bad sidecar.
         for name in dict.fromkeys([set_name(file.name), file.name]):
-            if sidecar := file.sibling(name + SIDECAR_SUFFIX):
+            if sidecar := file.sibling(sidecar_name(name)):
                 content = read_json(sidecar, "")
                 split = content.get("details", {}).get("split")
                 return content.get("format"), split if isinstance(split, str) else None

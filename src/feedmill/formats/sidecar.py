@@ -17,8 +17,8 @@ from feedmill.core.field import Field, Schema, array_dtype, dtype_name, fixed_si
 from feedmill.core.fitting import default_array
 from feedmill.errors import FormatError, SchemaError, warn
 from feedmill.storage.files import File, is_plain_name
+from feedmill.storage.names import sidecar_name
 from feedmill.storage.output import HEAD_BYTES, TAIL_BYTES, Publication, Written
-from feedmill.storage.places import SIDECAR_SUFFIX
 from feedmill.storage.volumes import Volume
 
 VERSION = 1
@@ -116,7 +116,7 @@ def read_sidecar(files: Sequence[File], set_name: str, format: str) -> Sidecar |
     An unfinished set is an error. If another tool has replaced all the files, the sidecar is
     ignored with a warning.
     """
-    file = files[0].sibling(set_name + SIDECAR_SUFFIX)
+    file = files[0].sibling(sidecar_name(set_name))
     if file is None:
         return None
     content = read_json(file, "Delete it to read the data files by themselves.")
@@ -124,7 +124,7 @@ def read_sidecar(files: Sequence[File], set_name: str, format: str) -> Sidecar |
         raise FormatError(
             "this set is unfinished: its writer was stopped, or is still at work, so old and new "
             "files may be mixed. Write it again with overwrite=True.",
-            file.path.removesuffix(SIDECAR_SUFFIX),
+            file.path.removesuffix(file.name) + set_name,
         )
     if isinstance(content.get("version"), int) and content["version"] > VERSION:
         raise FormatError(
@@ -212,7 +212,7 @@ def _without(entry: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 class OutputSet(Publication):
-    """Data files in one folder that appear together, their sidecar `path + SIDECAR_SUFFIX` last.
+    """Data files in one folder that appear together, their sidecar last.
 
     `earlier` are files that `open` would mix up with the new ones. They count as existing output,
     as do those that an earlier sidecar lists.
@@ -222,7 +222,7 @@ class OutputSet(Publication):
 
     def __init__(self, path: str, overwrite: bool, earlier: Iterable[str] = ()) -> None:
         super().__init__(path, overwrite)
-        self._sidecar_path = path + SIDECAR_SUFFIX
+        self._sidecar_path = sidecar_name(path)
         listed = _listed_in(self._sidecar_path, self._volume)
         self.earlier = list(filter(self._volume.exists, (*earlier, *listed)))
         self.replace(self.earlier)

@@ -71,3 +71,9 @@ def order_of_joined(paths: bytes, count: int) -> Ints:
     order = np.empty(count, np.int64)
     kernels.run.order_paths(paths, order)
     return order
+
+
+def sidecar_name(set_name: str) -> str:
+    """Hugging Face's `datasets` takes any name with `.parquet.` inside for a Parquet file."""
+    stem = set_name.removesuffix(".parquet")
+    return (set_name if stem == set_name else f"{stem}_parquet") + SIDECAR_SUFFIX

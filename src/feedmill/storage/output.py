@@ -14,7 +14,7 @@ from feedmill.storage.drafts import Draft as Draft
 from feedmill.storage.drafts import Sink as Sink
 from feedmill.storage.drafts import Written as Written
 from feedmill.storage.drafts import hidden_path, left_by_killed_writers
-from feedmill.storage.names import SIDECAR_SUFFIX
+from feedmill.storage.names import sidecar_name
 from feedmill.storage.volumes import volume_of
 
 
@@ -39,7 +39,7 @@ class Publication:
         self._markers: list[Draft] = []
         self.when_published: Callable[[], None] = lambda: None
         self._new_folders = self._volume.make_folders(self._folder)
-        self._first_sidecar = self._volume.version_now(self._output + SIDECAR_SUFFIX)
+        self._first_sidecar = self._volume.version_now(sidecar_name(self._output))
 
     def __enter__(self) -> Self:
         return self
@@ -123,7 +123,7 @@ class Publication:
         for draft in self._drafts:
             self._check_free(draft.path)
         # Sets of one name share only their sidecar, if their numbers of shards differ.
-        sidecar = self._output + SIDECAR_SUFFIX
+        sidecar = sidecar_name(self._output)
         is_new = self._volume.version_now(sidecar) not in (None, self._first_sidecar)
         if is_new and not self._overwrite:
             raise _already_exists(self._output)

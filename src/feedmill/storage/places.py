@@ -20,7 +20,7 @@ from feedmill.storage.names import SIDECAR_SUFFIX as SIDECAR_SUFFIX
 from feedmill.storage.names import is_hidden as is_hidden
 from feedmill.storage.names import natural_key as natural_key
 from feedmill.storage.names import naturally_sorted as naturally_sorted
-from feedmill.storage.names import shared_depth
+from feedmill.storage.names import shared_depth, sidecar_name
 from feedmill.storage.remote import urls
 
 PathArgument: TypeAlias = str | os.PathLike[str]
@@ -187,9 +187,9 @@ def _shard_set(path: str) -> Place | None:
     folder, name = os.path.split(path)
     present = _names_in(folder)
     names = shards.members(name, present)
-    if not names and name + SIDECAR_SUFFIX in present:
+    if not names and sidecar_name(name) in present:
         raise FormatError(
-            f"only the sidecar {name}{SIDECAR_SUFFIX} is here: the data was removed, or its "
+            f"only the sidecar {sidecar_name(name)} is here: the data was removed, or its "
             "writer was stopped and left it unfinished. Write it again with overwrite=True.",
             path,
         )

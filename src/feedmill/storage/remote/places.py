@@ -10,7 +10,12 @@ from feedmill import limits
 from feedmill.errors import FormatError
 from feedmill.storage import shards
 from feedmill.storage.files import File
-from feedmill.storage.names import SIDECAR_SUFFIX, fits_glob, is_hidden, naturally_sorted
+from feedmill.storage.names import (
+    fits_glob,
+    is_hidden,
+    naturally_sorted,
+    sidecar_name,
+)
 from feedmill.storage.remote import urls
 from feedmill.storage.remote.buckets import S3, GoogleStorage
 from feedmill.storage.remote.files import RemoteFile, RemoteFolder
@@ -102,9 +107,9 @@ class _Finder:
         listed = folder.files()
         present = [file.name for file in listed] if listed else _unlisted_names(folder, name)
         names = shards.members(name, present)
-        if not names and name + SIDECAR_SUFFIX in present:
+        if not names and sidecar_name(name) in present:
             raise refusal or FormatError(
-                f"only the sidecar {name}{SIDECAR_SUFFIX} is here: the data was removed, or its "
+                f"only the sidecar {sidecar_name(name)} is here: the data was removed, or its "
                 "writer was stopped and left it unfinished. Write it again with overwrite=True.",
                 folder.store.path(folder.key + name),
             )
@@ -147,7 +152,7 @@ def _unlisted_names(folder: RemoteFolder, name: str) -> list[str]:
                         return names
                 except PermissionError as error:  # It may only mean that the suffix is another.
                     refusal = error
-        elif (sidecar := folder.file(name + SIDECAR_SUFFIX)) is not None:
+        elif (sidecar := folder.file(sidecar_name(name))) is not None:
             entries = json.loads(sidecar.read(0, limits.METADATA_BYTES))["files"]
             return [sidecar.name, *(e["name"] for e in entries if "/" not in e["name"])]
     except (PermissionError, ValueError, KeyError, TypeError):
