@@ -140,7 +140,7 @@ BOMBS = {
     "line.csv": lambda: (b"a,b\n" + b"1,2\n" * 200, SIZE),
     "cells.csv": lambda: b"a," * 20_000_000,
     "line.jsonl.gz": lambda: bomb(b'{"a": "', unit=b"x"),
-    "rows.jsonl.gz": lambda: bomb(b"", unit=b'{"a":1}\n'),
+    "rows.jsonl.xz": lambda: bomb(b"", "xz", b'{"a":1}\n'),
     "deep.jsonl": lambda: b'{"a":' * 100_000 + b"1" + b"}" * 100_000,
     "keys.jsonl": lambda: b"".join(b'{"k%d": 1}\n' % key for key in range(100_000)),
     "data_batch_1.gz": lambda: bomb(PICKLE),

@@ -23,7 +23,7 @@ from feedmill.formats.tables.lines import START, Framing, Position, Records, Tex
 from feedmill.formats.tables.table_shard import TableShard
 from feedmill.kernels.codes import Ints
 from feedmill.pipeline.workers import ordered_map
-from feedmill.storage.compression import CutShortError
+from feedmill.storage.compression import CutShortError, open_stream
 from feedmill.storage.files import changed_error
 from feedmill.storage.lazy import Lazy
 
@@ -31,6 +31,7 @@ T = TypeVar("T")
 S = TypeVar("S", bound="LineShard")
 
 PIECE_BYTES = 1 << 20
+_SUSPECT_RATIO = 100
 _WORTH_CACHING_BYTES = 1 << 18
 _CHUNK_VALUES = 1 << 22  # Short lines may stand for rows of very many missing values.
 
@@ -130,6 +131,8 @@ class LineShard(TableShard):
 
         def wanted() -> Generator[Records]:
             with contextlib.closing(self.pieces()) as pieces, contextlib.suppress(CutShortError):
+                if most_bytes is None:
+                    self._refuse_bomb()
                 for _, rows in pieces:
                     yield rows
                     if (
@@ -145,6 +148,15 @@ class LineShard(TableShard):
                 if keeps and parsed and (left := left - size) >= 0 and self.memory.claim(size):
                     self._parsed.get(dict)[position] = parsed
                 yield found
+
+    def _refuse_bomb(self) -> None:
+        """Unpacking alone meets the limit on size much sooner than parsing does."""
+        compression = self.text.storage()[0]
+        size = sampling.unpacked_size([self.file], lambda _: compression)
+        if size > _SUSPECT_RATIO * self.file.size:
+            with open_stream(self.file, compression) as stream, contextlib.suppress(CutShortError):
+                while stream.read(PIECE_BYTES):
+                    pass
 
     def forget_survey(self) -> None:
         self._parsed.get(dict).clear()
