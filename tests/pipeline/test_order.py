@@ -20,7 +20,7 @@ def order(length, seed=0, epoch=0):
     return shuffled(np.arange(length), length, seed, epoch)
 
 
-# The next three functions follow "The order" in docs/loader.md, and share no code with feedmill.
+# The next three functions follow docs/stored-formats.md, and share no code with feedmill.
 def documented_mix(x):
     x %= WORD
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9 % WORD

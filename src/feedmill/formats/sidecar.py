@@ -1,6 +1,6 @@
 """The sidecar, `NAME.feedmill.json`: what a format cannot say by itself about a set of files.
 
-docs/tfrecord.md describes its content. Users keep these, so every version must stay readable.
+docs/stored-formats.md describes it. Users keep these, so every version must stay readable.
 """
 
 import json
