@@ -44,7 +44,8 @@ class Dataset:
     """Rows of named columns, read when they are asked for.
 
     A Dataset is immutable, picklable, and safe across threads and forks. Get one from `open`,
-    `load`, `from_arrays`, `from_indexable` or `concat`; the constructor is private.
+    `load`, `from_arrays`, `from_indexable` or `concat`; the constructor is private. An integer
+    index gives a row; a slice, indices or a mask give a batch; and a name gives a whole column.
 
     >>> ds = from_arrays(x=[10, 20, 30])
     >>> len(ds), int(ds[1]["x"]), ds[[2, 0]]["x"].tolist(), ds["x"].tolist()

@@ -57,10 +57,15 @@ def open(
 ) -> Dataset:
     """The data in a file, folder, archive, glob, shard spec (`train@8`), URL or a list of them.
 
-    The content tells the format. A place with several splits needs `split`. `schema` overrides
-    the columns that it names, and `columns` selects. With `decode=False`, images stay encoded
-    bytes. `on_error="skip"` checks everything now and leaves out damaged rows, with a warning.
-    `storage_options` go to fsspec. `options` are the format's own, such as `labels=` for IDX.
+    The content tells the format, unless `format` names it. Rows are read when they are asked for.
+
+    - `split` chooses a split, where there are several; `splits` lists them.
+    - `columns` chooses columns, and `schema` gives a Field for those that it names.
+    - `decode=False` leaves images as the bytes of their files.
+    - `on_error="skip"` checks everything now, and leaves out damaged rows with a warning.
+    - `storage_options` go to fsspec, for a remote address.
+    - `options` are `pattern=`, which takes columns from the files' paths, `encoding=`, and a
+      format's own, such as `labels=` and `layout=` for images or `delimiter=` for CSV.
     """
     with using_options(storage_options):
         found = discover(path, format, options)

@@ -48,11 +48,15 @@ def write(
 ) -> list[str]:
     """Write a Dataset, a batch, or an iterable of rows, and return the data files.
 
-    The output appears whole or not at all, and `open` gives back what was written. The format
-    and the compression follow from the suffix unless they are given. In rows, a list is a ragged
-    value, an array a fixed one and None a missing one. `schema` overrides the columns that it
-    names, and chooses their encoding. `storage_options` go to fsspec, for an `s3://` or `gs://`
-    path. `options` are the format's own.
+    The output appears whole or not at all, and `open` gives back what was written. In rows, a list
+    is a ragged value, an array a fixed one and None a missing one.
+
+    - `format` and `compression` follow from the suffix unless they are given.
+    - `split` goes into the file's or folder's name, and `shards` is the number of files.
+    - `schema` gives a Field for the columns that it names, which also chooses their encoding.
+    - `overwrite` replaces an earlier output, which is otherwise an error.
+    - `storage_options` go to fsspec, for an `s3://` or `gs://` path.
+    - `options` are the format's own, such as `layout=` for images.
     """
     destination = as_output(path)
     chosen = output_format(destination, format)
