@@ -169,4 +169,4 @@ def test_one_channel_of_a_palette_is_its_indices_unless_it_is_grey(tmp_path):
         mask.putpalette(palette)
         mask.save(tmp_path / name)
     ds = fm.open(tmp_path, schema={"image": fm.Field("uint8", (None, None), encoding="png")})
-    assert ds["image"].tolist() == [[[0, 1]], [[0, 9]]]
+    assert [row["image"].tolist() for row in ds] == [[[0, 1]], [[0, 9]]]
