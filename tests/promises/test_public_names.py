@@ -2,6 +2,8 @@
 
 import importlib
 import inspect
+import subprocess
+import sys
 from pathlib import Path
 
 import click
@@ -75,3 +77,15 @@ def test_nothing_public_has_gone_and_all_that_is_new_is_pinned(oracle):
     current, pinned = set(public_names()), set(PINNED.read_text().splitlines())
     assert not pinned - current, "these were released, and must keep working"
     assert not current - pinned, f"make these private, or add them to {PINNED.name}"
+
+
+def test_names_are_imported_when_they_are_first_used():
+    script = """
+import sys, feedmill as fm
+assert set(fm.__all__) <= set(dir(fm)) and not hasattr(fm, "opne")
+assert "feedmill.core" not in sys.modules
+fm.errors.FeedmillWarning, fm.limits.RECORD_BYTES, fm.transforms.normalize, fm.open, fm.Loader
+assert not {"pyarrow", "PIL", "rich", "requests", "feedmill.tools"} & set(sys.modules)
+from feedmill import *
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
