@@ -10,6 +10,8 @@ theme:
   name: readthedocs
   highlightjs: false  # The site fetches nothing from other servers.
 
+extra_css: [site.css]
+
 validation:
   absolute_links: warn
   anchors: warn

@@ -55,6 +55,8 @@ def on_page_markdown(markdown, page, **_):
     if page.file.generated_by:
         return markdown
     markdown = relinked(markdown, f"docs/{page.file.src_uri}")
+    # In a table's code, GitHub needs a bar escaped, and MkDocs would show the backslash.
+    markdown = re.sub(r"(?m)^\|.*", lambda row: row[0].replace(r"\|", "|"), markdown)
     if "<!-- commands -->" in markdown:
         root = click.Context(_feedmill, info_name="feedmill", terminal_width=90)
         markdown = markdown.replace("<!-- commands -->", "\n\n".join(help_of(root)))
