@@ -274,3 +274,20 @@ def test_polars(oracle):
 def test_importing_feedmill_does_not_import_pyarrow():
     code = "import sys, feedmill; sys.exit('pyarrow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_polars_columns_that_arrow_lacks_are_refused_by_name(oracle):
+    pl = oracle("polars")
+    for series in (pl.Series([object()], dtype=pl.Object), pl.Series([2**100], dtype=pl.Int128)):
+        with pytest.raises(fm.SchemaError, match="column 'odd'"):
+            fm.from_arrays(pl.DataFrame({"n": [1], "odd": series}))
+
+
+def test_python_times_in_a_data_frame_are_not_cut(oracle):
+    pd = oracle("pandas")
+    noon = pd.Timestamp("2024-01-01 12:00")
+    for times in ([noon.date(), noon.to_pydatetime()], [pd.Timestamp(1), None]):
+        with pytest.raises(fm.SchemaError, match=r"column 't'.*would become"):
+            fm.from_arrays(pd.DataFrame({"t": pd.Series(times, dtype=object)}))
+    days = pd.DataFrame({"t": [noon.date(), None]})
+    assert fm.from_arrays(days)["t"].tolist() == [["2024-01-01"], []]

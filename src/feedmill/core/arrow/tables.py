@@ -22,11 +22,26 @@ def columns_of(table: Any) -> tuple[Batch, Schema]:
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(table, pandas.DataFrame):
         return _from_pandas(table)
+    if (polars := sys.modules.get("polars")) and isinstance(table, polars.DataFrame):
+        _check_polars(table)
     try:
         reader = pa.RecordBatchReader.from_stream(table)
     except pa.ArrowInvalid:  # It is one column.
         raise TypeError("columns need names, as in from_arrays(image=x, label=y)") from None
     return _from_arrow(reader.read_all())
+
+
+def _check_polars(frame: Any) -> None:
+    """polars offers objects as their addresses, and 128-bit integers in a type of its own."""
+    for name, kind in frame.schema.items():
+        try:
+            pa.RecordBatchReader.from_stream(frame[[name]].clear())
+        except pa.ArrowInvalid:
+            pass
+        else:
+            if not kind.is_object():
+                continue
+        raise SchemaError(f"column {name!r} is {kind}, which Arrow lacks. Convert it, or drop it.")
 
 
 def _from_arrow(table: pa.Table) -> tuple[Batch, Schema]:
@@ -65,11 +80,20 @@ def _from_series(name: str, series: Any) -> tuple[Batch, Schema]:
             return batch, schema_of(batch)
     try:
         array = pa.array(series)
-    except (pa.ArrowException, OverflowError) as error:
+        if series.dtype == object and pa.types.is_temporal(array.type):
+            _require_same_times(series.dropna().tolist(), array.drop_null().to_pylist())
+    except (pa.ArrowException, OverflowError, ValueError) as error:
         raise SchemaError(
             f"column {name!r} holds values of no one type: {error}. Convert it, or drop it."
         ) from None
     return _from_arrow(pa.table({name: array}))
+
+
+def _require_same_times(given: list[Any], converted: list[Any]) -> None:
+    """pyarrow fits Python's times to the type of the first, and drops any nanoseconds."""
+    for before, after in zip(given, converted, strict=True):
+        if before != after:
+            raise ValueError(f"{before} would become {after}")
 
 
 def stream_of(batches: Generator[Batch], schema: Schema) -> pa.RecordBatchReader:
