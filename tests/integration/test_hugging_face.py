@@ -80,3 +80,11 @@ def test_we_open_what_datasets_writes(datasets, tmp_path):
         assert {n: dataset[n].tolist() for n in COLUMNS} == {
             n: c.tolist() for n, c in COLUMNS.items()
         }
+
+
+@pytest.mark.parametrize("shards", [None, 2])
+@pytest.mark.parametrize("name", ["train.jsonl", "train.jsonl.gz", "train.arrow"])
+def test_datasets_passes_over_the_sidecar(datasets, tmp_path, name, shards):
+    fm.write({"a": np.arange(6)}, tmp_path / "out" / name, shards=shards)
+    theirs = datasets.load_dataset(str(tmp_path / "out"), cache_dir=str(tmp_path / "cache"))
+    assert theirs["train"].to_dict() == {"a": list(range(6))}

@@ -15,6 +15,7 @@ SIDECAR_SUFFIX = ".feedmill.json"
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "_success", "_temporary", "desktop.ini", "thumbs.db"}
 _HIDDEN_STARTS = "." + "".join({name[0] + name[0].upper() for name in _SYSTEM_NAMES})
 _LONGEST_NUMBER = 64
+_OPENED_BY_FOLDER = re.compile(r"\.(parquet|arrow|feather|jsonl|ndjson)(\.(gz|zst|xz|bz2))?$")
 
 
 def is_hidden(name: str) -> bool:
@@ -74,6 +75,7 @@ def order_of_joined(paths: bytes, count: int) -> Ints:
 
 
 def sidecar_name(set_name: str) -> str:
-    """Hugging Face's `datasets` takes any name with `.parquet.` inside for a Parquet file."""
-    stem = set_name.removesuffix(".parquet")
-    return (set_name if stem == set_name else f"{stem}_parquet") + SIDECAR_SUFFIX
+    """Hidden beside the tables that other tools open by folder, taking all they see for data."""
+    name = os.path.basename(set_name)
+    dot = "." if _OPENED_BY_FOLDER.search(name) else ""
+    return set_name.removesuffix(name) + dot + name + SIDECAR_SUFFIX

@@ -53,3 +53,9 @@ def test_a_table_is_written_as_it_is_read(tmp_path, oracle):
     for number, table in enumerate([pa.table(ROWS), oracle("pandas").DataFrame(ROWS)]):
         [path] = fm.write(table, tmp_path / f"{number}.parquet")
         assert pq.read_table(path).to_pydict() == ROWS
+
+
+def test_pyarrow_opens_the_folder(tmp_path):
+    fm.write({"a": np.arange(6)}, tmp_path, format="parquet", split="train", shards=2)
+    assert (tmp_path / ".train.parquet.feedmill.json").exists()
+    assert pq.read_table(tmp_path).to_pydict() == {"a": list(range(6))}
