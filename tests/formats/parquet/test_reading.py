@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import struct
 
 import numpy as np
 import pyarrow as pa
@@ -257,3 +258,30 @@ def test_only_the_wanted_columns_are_fetched(tmp_path, name, codec):
         found = scanned(fm.open(f"{server.url}/{name}", columns=wanted), 64)
         assert found == {column: list(range(200)) for column in wanted}
         assert sum(seen.size for seen in server.reads()) < path.stat().st_size / 10
+
+
+def big_endian_stream(columns):
+    """pyarrow writes only the machine's order, so the schema gets a new table of its fields."""
+    swapped = pa.table({name: values.byteswap() for name, values in columns.items()})
+    header = bytearray(swapped.schema.serialize().to_pybytes()[8:])
+
+    def number(code, at):
+        return struct.unpack_from(code, header, at)[0]
+
+    root = number("<I", 0)
+    pointer = root + number("<H", root - number("<i", root) + 8)
+    schema = pointer + number("<I", pointer)
+    fields = number("<H", schema - number("<i", schema) + 6)
+    struct.pack_into("<i", header, schema, schema - len(header))
+    header += struct.pack("<4Hq", 8, 4, len(header) + 8 - schema, fields, 1)
+    [batch] = swapped.to_batches()
+    return b"\xff" * 4 + struct.pack("<I", len(header)) + header + batch.serialize().to_pybytes()
+
+
+@pytest.mark.parametrize("whole_bytes", [1 << 20, 16])
+def test_big_endian_arrow(tmp_path, monkeypatch, whole_bytes):
+    monkeypatch.setattr("feedmill.formats.arrow.shard.WHOLE_BATCH_BYTES", whole_bytes)
+    columns = {"a": np.arange(9, dtype=np.int32), "b": np.arange(9) / 7}
+    (tmp_path / "a.arrows").write_bytes(big_endian_stream(columns))
+    found = fm.open(tmp_path / "a.arrows")[:]
+    assert {n: c.tolist() for n, c in found.items()} == {n: c.tolist() for n, c in columns.items()}

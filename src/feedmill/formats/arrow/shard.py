@@ -146,7 +146,8 @@ class ArrowShard(RowGroupShard):
         columns = by_column(source, index.schema, layout)
         sizes = {place: columns[place].unpacked_size() for place in fields}
         check_unpacked(sum(sizes.values()), self.file.stored_size, self.file.path)
-        windows = {place: columns[place].window(field.type) for place, field in fields.items()}
+        is_native = _has_native_byte_order(index)  # If not, pyarrow must swap the bytes.
+        windows = {p: columns[p].window(f.type) if is_native else None for p, f in fields.items()}
         whole: dict[int, pa.Array] = {}
         if places := [place for place, window in windows.items() if window is None]:
             check_held(sum(sizes[place] for place in places), self.file)
@@ -187,6 +188,11 @@ class ArrowShard(RowGroupShard):
             held.clear()
             held[len(needed)] = preamble
         return preamble
+
+
+def _has_native_byte_order(index: _Index) -> bool:
+    as_stored = pa.ipc.IpcReadOptions(ensure_native_endian=False)
+    return bool(pa.ipc.open_stream(index.schema_message, options=as_stored).schema == index.schema)
 
 
 def _is_stream(others: Sequence[Message]) -> bool:
