@@ -158,3 +158,60 @@ def test_thousands_of_columns(opened):
     rows = [[f"gene{n}" for n in range(3000)], *table.tolist()]
     batch = opened("".join(",".join(map(str, row)) + "\n" for row in rows))[:]
     assert_array_equal(np.column_stack(list(batch.values())), table)
+
+
+STRAY = [["1", '"Hello there'], ["2", "plain"], ["3", 'a nail of 5"'], ["4", "end"]]
+
+
+@pytest.mark.parametrize("before", [0, MANY])
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("delimiter", "\t,;|")
+@pytest.mark.parametrize("order", [1, -1])
+def test_stray_quotes_that_pair_up_are_told(opened, order, delimiter, ending, before):
+    rows = [["id", "text"], *[["0", "x"]] * before, *STRAY]
+    content = "".join(delimiter.join(row[::order]) + ending for row in rows)
+    with pytest.warns(FeedmillWarning, match=f"line {before + 2} .*quotes=False"):
+        opened(content)[:]
+    assert opened(content, quotes=False)["text"].tolist() == [text for _, text in rows[1:]]
+    assert len(opened(content, quotes=True)) == before + 2
+
+
+def test_stray_quotes_are_told_again_when_the_types_come_from_the_cache(tmp_path):
+    (tmp_path / "a.tsv").write_text("a\tb\n" + "x\ty\n" * 70_000 + 'p\t"q\nr\ts"\n')
+    for _ in range(2):
+        with pytest.warns(FeedmillWarning, match="line 70002 .*quotes=False"):
+            fm.open(tmp_path / "a.tsv")
+
+
+@pytest.mark.parametrize(
+    ("content", "cell"),
+    [
+        ('a,b\nx,"p\nq"\n', "p\nq"),
+        ('a,b\n1,"p\nq,r"\n', "p\nq,r"),
+        ('a\tb\n1\t"p\nq\tr"\n2\ts\n', "p\nq\tr"),
+        ('a,b\nAnn,"12 Main St\nSpringfield, IL"\nBob,none\n', "12 Main St\nSpringfield, IL"),
+        ('a,b\nx,"p\nq,r"\ny,"s,t"\n', "p\nq,r"),
+        ('a,b\nx,"p\nq,r"\n"y","s"\n', "p\nq,r"),
+        ('a,b\nx,"p ""s""\nq,r"\n', 'p "s"\nq,r'),
+        ('b\n"p\nq"\n', "p\nq"),
+    ],
+)
+def test_a_quoted_cell_of_several_lines_needs_no_word(opened, content, cell):
+    assert opened(content)["b"][0] == cell
+
+
+@pytest.mark.parametrize("rows", ['1\t"x\n2\ty\n', '1\t"x\n2\t"y" z\n', 'p\tw\nq\t"x\nr"\ty\n'])
+def test_an_error_about_quotes_names_the_option(opened, rows):
+    with pytest.raises(fm.FormatError, match="quotes=False"):
+        opened(f"a\tb\n{rows}")[:]
+    expected = [row.split("\t")[1] for row in rows.splitlines()]
+    assert opened(f"a\tb\n{rows}", quotes=False)["b"].tolist() == expected
+
+
+@pytest.mark.parametrize("before", [1, MANY])
+@pytest.mark.parametrize("tiny", ["1e-400", "-2.5E-0999", "0." + "0" * 400 + "1"], ids=len)
+def test_a_number_too_small_for_a_float_is_not_zero(opened, tiny, before):
+    head = "a,b\n" + "1.5,2\n" * before
+    assert opened(f"{head}{tiny},2\n")["a"].tolist()[-2:] == ["1.5", tiny]
+    assert opened(f"{head}0e-400,2\n1e-300,2\n")["a"].tolist()[-2:] == [0, 1e-300]
+    assert opened(f"{head}{tiny},2\n", schema={"a": Field("float64")})["a"][-1] == 0

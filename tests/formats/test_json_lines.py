@@ -112,7 +112,8 @@ def test_a_float_does_not_round_a_long_integer(opened):
 @pytest.mark.parametrize(
     "line",
     [b'{"a": ', b"[1]", b'{"a": 1, "a": 2}', b'{"a": "x"}', b'{"a": true}', b'{"a": [1, 2]}',
-     b'{"a": 1}{"a": 2}', b'{"\xff": 1}', b'{"a": 1e999}', b'{"a":' + b"[" * 9999],
+     b'{"a": 1}{"a": 2}', b'{"\xff": 1}', b'{"a": 1e999}',
+     b'{"\\ud83d": 1}', b'{"a\\u0000b": 1}', b'{"a":' + b"[" * 9999],
     ids=lambda line: repr(line[:20]),
 )  # fmt: skip
 def test_a_bad_line_is_placed_and_can_be_skipped(opened, line):
@@ -209,3 +210,27 @@ def test_a_missing_shard_of_another_tool_is_noticed(tmp_path, suffix, content):
         (tmp_path / f"train-{number:05}-of-00003.{suffix}").write_text(content)
     with pytest.raises(fm.FormatError, match="00001-of-00003"):
         fm.open(tmp_path)
+
+
+@pytest.mark.parametrize("tiny", ["1e-400", "-2.5E-0999", "0." + "0" * 400 + "1"], ids=len)
+def test_a_number_too_small_for_a_float_is_not_zero(opened, tiny):
+    head = '{"a": [0.5]}\n' * 300
+    with pytest.raises(fm.FormatError, match="line 301: no float holds"):
+        opened(f'{head}{{"a": [{tiny}]}}\n')[:]
+    assert values(opened(head + '{"a": [0e-400, 1e-300]}\n'))["a"][-1] == [0, 1e-300]
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "row"), [("a.jsonl.gz", "", '{"a": 1}\n'), ("a.csv.gz", "a,b\n", "1,2\n")]
+)
+def test_a_file_that_unpacks_to_much_is_only_sampled(opened, monkeypatch, name, head, row):
+    monkeypatch.setattr(sampling, "WHOLE_BYTES", 100_000)
+    monkeypatch.setattr(sampling, "SAMPLE_BYTES", 5000)
+    late = row.replace("1", "0.5")
+    small, large = (gzip.compress((head + row * n + late).encode()) for n in (10_000, 30_000))
+    assert 4 * len(large) < sampling.WHOLE_BYTES
+    assert opened(small, name).schema["a"] == Field("float64")
+    data = opened(large, name)
+    assert data.schema["a"] == Field("int64")
+    with pytest.raises(fm.FormatError, match="line 3000[12].*schema="):
+        data[:]

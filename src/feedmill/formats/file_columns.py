@@ -10,7 +10,7 @@ from feedmill.core.columns import Batch
 from feedmill.core.field import Field, NoColumnError, Schema, listed
 from feedmill.core.source import Source, digest
 from feedmill.core.zipped import ZippedSource
-from feedmill.errors import remedied_by
+from feedmill.errors import remedied_by, warn
 from feedmill.formats.patterns import captured_column, match_paths
 from feedmill.formats.protocol import AnnotatedSplits, ReadRequest, Splits
 from feedmill.kernels.codes import Array, Ints
@@ -83,6 +83,21 @@ def with_file_columns(request: ReadRequest, read: Callable[[ReadRequest], Source
     if not (texts or wants_path):
         return source
     return ZippedSource([source, _FileValues(source, request, texts, wants_path)])
+
+
+def warn_of_partitions(request: ReadRequest, schema: Schema) -> None:
+    """For a table that takes no columns from Hive's folders, `KEY=VALUE`, unless it is asked to."""
+    if request.columns or isinstance(request.splits, CapturedSplits) or not request.place.is_tree:
+        return
+    paths = sorted({request.place.parts(file)[:-1] for file in request.files})
+    pairs = [folder.partition("=") for folder in paths[0]]
+    keys = [key for key, sign, _ in pairs if sign and key.isidentifier() and key not in schema]
+    if paths[1:] and set(keys) - {"split"}:
+        folders = (f"{key}={{{key}}}" if sign and key in keys else "*" for key, sign, _ in pairs)
+        warn(
+            f"{request.place.path}: the folders' names hold the values of {listed(keys)}, which "
+            f"the files lack. To get them as columns, pass pattern={'/'.join([*folders, '*'])!r}."
+        )
 
 
 class _FileValues(Source):

@@ -1,6 +1,7 @@
 """How much data is looked at for a schema or a summary: all if it is small, or else a sample."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -38,16 +39,22 @@ def is_small(files: Sequence[File]) -> bool:
 
 
 def survey(
-    own: Sequence[S], others: Sequence[Sequence[S]], look: Callable[[S, int | None], T]
+    own: Sequence[S],
+    others: Sequence[Sequence[S]],
+    look: Callable[[S, int | None], T],
+    measure: Callable[[S], int] | None = None,
 ) -> tuple[list[T], bool]:
     """`look(shard, most_bytes)` for the chosen shards, and whether they are only a sample.
 
     `others` are the shards of the other splits, for formats whose splits should get one schema.
-    Damage in those is reported when they are opened.
+    Damage in those is reported when they are opened. `measure` gives a shard's unpacked size, for
+    formats that may compress far better than is assumed.
     """
     groups = [own, *others]
     shards = [shard for group in groups for shard in group]
     is_sample = not is_small([shard.file for shard in shards])
+    if measure and not is_sample:
+        is_sample = any(size > WHOLE_BYTES for size in itertools.accumulate(map(measure, shards)))
     if is_sample:
         shards = [
             s for group in groups for s in spread([s for s in group if s.file.size] or group[:1])

@@ -193,3 +193,45 @@ def test_beside_other_formats(tmp_path, is_zipped):
     (tables / "sample_submission.csv").write_text("id,answer\n1,2\n")
     (tables / "logo.png").write_bytes(encoded(PIXELS))
     assert len(opened(tables)) == 50_000
+
+
+def test_json_lines_follow_the_header_too(tmp_path):
+    configs = "".join(f"- config_name: {c}\n  data_files: {c}/*\n" for c in ("de", "en"))
+    (tmp_path / "README.md").write_text(f"---\nconfigs:\n{configs}---\n")
+    for number, config in enumerate(("de", "en")):
+        (tmp_path / config).mkdir()
+        (tmp_path / config / "train.jsonl").write_text(json.dumps({"n": number}))
+    assert by_split(tmp_path) == {"de.train": [0], "en.train": [1]}
+
+
+def test_a_listed_file_that_is_missing_is_told(tmp_path):
+    files = "  - split: train\n    path: [a.parquet, b.parquet]\n"
+    (tmp_path / "README.md").write_text(f"---\nconfigs:\n- data_files:\n{files}---\n")
+    with pytest.warns(FeedmillWarning, match="b.parquet"):
+        assert len(fm.open(numbered(tmp_path, "a.parquet"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("texts", "dtype", "expected"),
+    [("1 2", str, ["1", "2"]), ("01 02", "int8", [1, 2]), ("1.5 2", "float64", [1.5, 2])],
+)
+def test_a_partition_takes_the_type_that_is_asked_for(tmp_path, texts, dtype, expected):
+    numbered(tmp_path, *(f"k={text}/part.parquet" for text in texts.split()))
+    assert fm.open(tmp_path, schema={"k": fm.Field(dtype)})["k"].tolist() == expected
+
+
+@pytest.mark.parametrize("suffix", ["arrow", "jsonl", "csv"])
+def test_other_tables_do_not_drop_their_partitions_silently(tmp_path, suffix):
+    for number in (1, 2):
+        fm.write({"n": [number]}, tmp_path / f"k={number}" / f"part.{suffix}")
+    with pytest.warns(FeedmillWarning, match=r"pattern='k=\{k\}/\*'"):
+        fm.open(tmp_path)
+    assert fm.open(tmp_path, pattern="k={k}/*")["k"].tolist() == [1, 2]
+
+
+def test_a_file_without_rows_has_no_say_in_the_types(tmp_path):
+    put(tmp_path / "part-0.parquet", {"n": pa.array([], pa.float64())})
+    put(tmp_path / "part-1.parquet", {"n": ["a"], "m": [1]})
+    data = fm.open(tmp_path)
+    assert data.schema == {"n": fm.Field(str), "m": fm.Field("int64")}
+    assert [batch["n"].tolist() for batch in fm.Loader(data, 2)] == [["a"]]

@@ -20,6 +20,7 @@ from feedmill.formats.arrow.writing import (
     ArrowWriter,
     SavedFolderWriter,
 )
+from feedmill.formats.file_columns import warn_of_partitions
 from feedmill.formats.finding import files_of
 from feedmill.formats.opening import with_sidecars
 from feedmill.formats.protocol import Format, ReadRequest, Splits, WriteRequest
@@ -102,7 +103,9 @@ def _read(request: ReadRequest) -> Source:
     for members in _by_folder(request.files):
         features |= dict.fromkeys(members, described | _saved_features(request, members))
     shards = [ArrowShard(file, sidecar, features[file]) for file, sidecar in with_sidecars(request)]
-    return open_tables(shards, request)
+    source = open_tables(shards, request)
+    warn_of_partitions(request, source.schema)
+    return source
 
 
 def _write(data: WriteInput, request: WriteRequest) -> list[str]:

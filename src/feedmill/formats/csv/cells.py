@@ -1,11 +1,12 @@
 """What one cell holds, and text that a spreadsheet will not take for a formula."""
 
-import math
 import re
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
+
+from feedmill.formats.tables.lines import is_beyond_floats
 
 # Among numbers, these stand for no value. Among text they are text: NA is also Namibia.
 NO_NUMBER = frozenset(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N", "?"])
@@ -57,7 +58,7 @@ def kind_of(cell: str, decimal: str | None) -> str:
         return "not finite"
     if not digits.isdecimal():
         if len(plain) >= 40 or re.search(r"(?i)e[-+]?\d{3}", plain):
-            return "huge" if math.isinf(float(plain)) else "fraction"
+            return "huge" if is_beyond_floats(plain) else "fraction"
         exact = Decimal(plain)
         # Python and NumPy spell a float out only as far as its digits are exact.
         if abs(exact) > EXACT and "e" not in digits.lower() and exact != Decimal(float(plain)):

@@ -37,6 +37,7 @@ class Options:
     encoding: str | None = None
     skip_lines: int | None = None
     keep_empty_rows: bool | None = None
+    quotes: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Dialect:
     width: int  # Cells in a row, not counting empty ones that a trailing delimiter makes.
     stored_width: int  # With those.
     is_exact: bool = False  # As `write` left it: every line is a row, and text is defused.
+    quotes: bool = True  # Whether quotation marks enclose cells, or are plain text.
 
 
 class Sample(NamedTuple):
@@ -67,20 +69,20 @@ class _UnclosedError(FormatError):
     """With this delimiter, a quotation mark in the first rows is never closed."""
 
 
-def framing_for(delimiter: str) -> Framing:
-    return functools.partial(quoting.last_lines, delimiter)
+def framing_for(delimiter: str, quotes: bool) -> Framing | None:
+    return functools.partial(quoting.last_lines, delimiter) if quotes else None
 
 
-def _first_records(text: TextFile, delimiter: str, after_line: int) -> list[_Record]:
+def _first_records(text: TextFile, delimiter: str, after_line: int, quotes: bool) -> list[_Record]:
     found: list[_Record] = []
     cells, path = 0, text.file.path
-    with contextlib.closing(text.pieces(_PIECE_BYTES, framing_for(delimiter))) as pieces:
+    with contextlib.closing(text.pieces(_PIECE_BYTES, framing_for(delimiter, quotes))) as pieces:
         for piece in pieces:
             is_blank = quoting.byte_set("\r\n")[piece.leading_bytes()]
             records = piece[(piece.lines > after_line) & ~is_blank]
             for start, stop, line in zip(records.starts, records.stops, records.lines, strict=True):
                 row = piece.data[start:stop].rstrip(b"\r\n")
-                if not quoting.is_closed(row, delimiter):
+                if quotes and not quoting.is_closed(row, delimiter):
                     if len(found) < 2:
                         raise _UnclosedError(f"line {line}: {quoting.UNCLOSED}", path)
                 elif not quoting.is_empty(row, delimiter):
@@ -103,18 +105,24 @@ def usual_width(rows: list[list[str]]) -> tuple[int, float]:
     return width, counts[width] / max(1, len(rows))
 
 
-def _guess_delimiter(text: TextFile, after_line: int) -> str:
+def _guess_delimiter(text: TextFile, after_line: int, quotes: bool) -> str:
     shares = {}
     for delimiter in DELIMITERS:
         try:
-            records = _first_records(text, delimiter, after_line)
-        except _UnclosedError:  # With the right delimiter, quotation marks may well pair up.
-            continue
+            records, are_paired = _first_records(text, delimiter, after_line, quotes), quotes
+        except _UnclosedError:  # The delimiter is wrong, or the marks are plain text.
+            records, are_paired = _first_records(text, delimiter, after_line, False), False
         if records and (hint := re.match(rb'"?sep=([ -~\t])', records[0].text)):
             return hint[1].decode()
-        rows = [split(record.text.decode(errors="replace"), delimiter) for record in records]
+        rows = [
+            split(record.text.decode(errors="replace"), delimiter, are_paired) for record in records
+        ]
         width, share = usual_width(rows)
-        if width > 1:
+        if width > 1 and are_paired != quotes:
+            # It loses to one that fits, but an error about the mark is better than one column.
+            if len(rows[0]) == width:
+                shares[delimiter] = 0.75 * share
+        elif width > 1:
             # A delimiter that cuts through quoted cells loses a tie.
             is_cutting = any(quoting.has_stray_quote(cell) for row in rows[-3:] for cell in row)
             shares[delimiter] = share - 0.01 * is_cutting
@@ -123,11 +131,12 @@ def _guess_delimiter(text: TextFile, after_line: int) -> str:
 
 def sample_of(text: TextFile, options: Options) -> Sample:
     path, skipped = text.file.path, options.skip_lines or 0
-    delimiter = options.delimiter or _guess_delimiter(text, skipped)
-    records = _first_records(text, delimiter, skipped)
+    quotes = options.quotes in (None, True)
+    delimiter = options.delimiter or _guess_delimiter(text, skipped, quotes)
+    records = _first_records(text, delimiter, skipped, quotes)
     if not records:
         raise FormatError("there are no rows here, and no header. Write the file again.", path)
-    rows = [_cells(record, delimiter, path) for record in records]
+    rows = [_cells(record, delimiter, quotes, path) for record in records]
     top = _title_rows(rows, records) if options.skip_lines is None else 0
     title, doubt = records[0].text.decode() if top else None, None
     may_be_table = top > 0 and not _stands_apart(rows, records, top)
@@ -166,16 +175,17 @@ def sample_of(text: TextFile, options: Options) -> Sample:
         if doubtful:
             raise remedied_by(FormatError(doubt_about_comma(doubtful), path), "decimal")
     first_line = records[0].line + has_header
-    dialect = Dialect(delimiter, decimal, first_line, width, max(width, found_width))
+    dialect = Dialect(delimiter, decimal, first_line, width, max(width, found_width), quotes=quotes)
     header = rows[0][:width] if has_header else None
     return Sample(dialect, header, body, len(rows[0]) > width, title, doubt)
 
 
-def _cells(record: _Record, delimiter: str, path: str) -> list[str]:
+def _cells(record: _Record, delimiter: str, quotes: bool, path: str) -> list[str]:
+    text_of = unquoted if quotes else quoting.trimmed
     try:
         if record.line == 1 and b"\0" in record.text[:4]:
             raise UnicodeError("it has zero bytes, as UTF-16 has")
-        return [unquoted(cell) for cell in split(record.text.decode(), delimiter)]
+        return list(map(text_of, split(record.text.decode(), delimiter, quotes)))
     except UnicodeError as error:
         message = f"line {record.line}: {not_encoded('utf-8', error)}"
         raise remedied_by(FormatError(message, path), "encoding") from None

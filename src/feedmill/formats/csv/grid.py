@@ -13,7 +13,7 @@ from feedmill.formats.csv.dialect import Dialect
 from feedmill.formats.csv.layout import Span
 from feedmill.formats.csv.numbers import has_padded_number, is_exact
 from feedmill.formats.tables.line_shard import BadRowsError
-from feedmill.formats.tables.lines import Records, is_utf8, not_encoded
+from feedmill.formats.tables.lines import Records, is_utf8, may_underflow, not_encoded
 from feedmill.kernels.codes import Array
 
 _ROWS_TRIED = 8
@@ -67,15 +67,17 @@ def plain_columns(records: Records, dialect: Dialect) -> list[Array] | None:
         for place, text in enumerate(columns)
     }
     conversion = pyarrow.csv.ConvertOptions(column_types=types, null_values=[])
-    arrays = _read(data, delimiter, list(types), conversion)
+    arrays = _read(data, dialect, list(types), conversion)
     if not arrays or len(arrays[0]) != len(records):
         return None
     values = [array.to_numpy() for array in arrays]
+    if any(v.dtype.kind == "f" and not v.all() for v in values) and may_underflow(data):
+        return None
     return values if all(map(is_exact, values)) else None
 
 
 def _read(
-    data: bytes, delimiter: str, names: list[str], conversion: pyarrow.csv.ConvertOptions
+    data: bytes, dialect: Dialect, names: list[str], conversion: pyarrow.csv.ConvertOptions
 ) -> list[pa.Array]:
     """The columns, or none if the rows do not fit."""
     try:
@@ -85,7 +87,10 @@ def _read(
                 use_threads=False, block_size=len(data) + 2, column_names=names
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=delimiter, newlines_in_values=b'"' in data, ignore_empty_lines=False
+                delimiter=dialect.delimiter,
+                quote_char=dialect.quotes and '"',
+                newlines_in_values=dialect.quotes and b'"' in data,
+                ignore_empty_lines=False,
             ),
             conversion,
         )
@@ -112,7 +117,7 @@ def _conversion(width: int, has_nulls: bool) -> tuple[list[str], pyarrow.csv.Con
 
 def _by_arrow(records: Records, dialect: Dialect, is_mostly_arrays: bool) -> Grid | None:
     data, delimiter, width = records.joined(), dialect.delimiter, dialect.stored_width
-    is_ascii, has_quotes = data.isascii(), b'"' in data
+    is_ascii, has_quotes = data.isascii(), dialect.quotes and b'"' in data
     # pyarrow drops a byte order mark, and may overlook a quotation mark that follows a NUL.
     if data.startswith(b"\xef\xbb\xbf") or not (is_ascii or is_utf8(data)):
         return None
@@ -126,7 +131,7 @@ def _by_arrow(records: Records, dialect: Dialect, is_mostly_arrays: bool) -> Gri
         if any(text.count(sign) != width - 1 for text in texts):
             return None
         data, columns = sign.join([*texts, b""]).replace(sign, b"\n"), 1
-    arrays = _read(data, delimiter, *_conversion(columns, dialect.is_exact))
+    arrays = _read(data, dialect, *_conversion(columns, dialect.is_exact))
     if not arrays or len(arrays[0]) * columns != len(records) * width:
         return None
     has_spaces = not is_ascii or any(s.encode() in data for s in " \t" if s != delimiter)
@@ -141,6 +146,7 @@ def _by_arrow(records: Records, dialect: Dialect, is_mostly_arrays: bool) -> Gri
 def _by_pattern(records: Records, dialect: Dialect) -> Grid:
     cells: list[str | None] = []
     reasons, width = {}, dialect.width
+    text_of = quoting.unquoted if dialect.quotes else quoting.trimmed
     for row, text in enumerate(records.texts()):
         try:
             found = _cells(text, dialect)
@@ -149,7 +155,7 @@ def _by_pattern(records: Records, dialect: Dialect) -> Grid:
         except ValueError as error:
             reasons[row] = str(error)
         else:
-            cells += (quoting.unquoted(c) if c or not dialect.is_exact else None for c in found)
+            cells += (text_of(c) if c or not dialect.is_exact else None for c in found)
     if reasons:
         raise BadRowsError(reasons, "on_error")
     return Grid([pa.array(cells, pa.string())], len(records), width)
@@ -157,20 +163,23 @@ def _by_pattern(records: Records, dialect: Dialect) -> Grid:
 
 def _cells(text: bytes, dialect: Dialect) -> list[str]:
     delimiter, width = dialect.delimiter, dialect.width
-    if not quoting.is_closed(text, delimiter):
+    if dialect.quotes and not quoting.is_closed(text, delimiter):
         raise ValueError(f": {quoting.UNCLOSED}")
     if text.count(delimiter.encode()) >= max(dialect.stored_width, limits.CSV_ROW_PARTS):
         raise ValueError(f": it has more cells than the limit of {limits.CSV_ROW_PARTS:,}.")
-    found = quoting.split(text.decode(), delimiter)
+    found = quoting.split(text.decode(), delimiter, dialect.quotes)
     for place, cell in enumerate(found if b"\n" in text or b"\r" in text else ()):
         if ("\n" in cell or "\r" in cell) and quoting.has_stray_quote(cell):
             raise ValueError(
                 f", column {place + 1}: a quotation mark opens this cell, but the next one does "
-                "not end it. Quote the cell, and double its marks."
+                f"not end it. Quote the cell, and double its marks. {quoting.IF_TEXT}"
             )
     if len(found) < width or any(map(quoting.unquoted, found[width:])):
+        hint = "A cell that holds the delimiter needs quotation marks."
+        if len(found) != text.count(delimiter.encode()) + 1 or b"\n" in text:
+            hint = quoting.IF_TEXT
         raise ValueError(
             f": expected {width} cells, but found {len(found)}. Correct the line, or pass "
-            "on_error='skip'. A cell that holds the delimiter needs quotation marks."
+            f"on_error='skip'. {hint}"
         )
     return found[:width]

@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedmill.formats.csv import cells
+from feedmill.formats.tables.lines import is_beyond_floats
 from feedmill.kernels.codes import Array
 
 _ZERO, _NINE, _MINUS, _POINT, _COMMA = b"09-.,"
-_PLAIN = r"^-?(0|[1-9][0-9]{0,14})([%s][0-9]+)?([eE](-[0-9]{1,2}|[+]?0?[0-9]))?$"
+_PLAIN = r"^-?(0|[1-9][0-9]{0,14})([%s][0-9]{1,200})?([eE](-[0-9]{1,2}|[+]?0?[0-9]))?$"
 _PROBED = 16  # A cast that fails is slow, so the first few cells are tried before the rest.
 
 
@@ -44,6 +45,10 @@ def plain_numbers(strings: pa.Array, decimal: str | None) -> Array | None:
         values: Array = strings.cast(kind).to_numpy()
     except pa.ArrowInvalid:
         return None
+    if is_float and not values.all():  # A zero may stand for what is too small for a float.
+        zeros = strings.filter(values == 0).unique()
+        if any(map(is_beyond_floats, zeros.to_pylist())):
+            return None
     return values if is_exact(values) else None
 
 

@@ -13,6 +13,7 @@ from feedmill.formats.csv.layout import Layout, layout_of, written_layout
 from feedmill.formats.csv.shard import CsvShard, CsvSource
 from feedmill.formats.csv.survey import inferred_fields
 from feedmill.formats.diagnosis import Content, other_than_text
+from feedmill.formats.file_columns import warn_of_partitions
 from feedmill.formats.opening import sidecars_of, with_sidecars
 from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.sidecar import Sidecar
@@ -33,11 +34,8 @@ def open_split(request: ReadRequest, options: Options) -> Source:
     opened = _open_all(request, options)
     shards = [shard for shard, _ in opened]
     for shard in shards:
-        shard.wanted, shard.memory, shard.tells_of_empty_rows = (
-            request.columns,
-            request.memory,
-            True,
-        )
+        shard.wanted, shard.memory = request.columns, request.memory
+        shard.tells_of_empty_rows, shard.tells_of_merged_rows = True, options.quotes is None
         if _columns(shard.layout) != _columns(shards[0].layout):
             raise SchemaError(
                 f"{shard.file.path} has the columns {listed(_columns(shard.layout), 10)}, but "
@@ -54,6 +52,7 @@ def open_split(request: ReadRequest, options: Options) -> Source:
     for path, doubt in (pair for pair in doubts if pair[0] == doubts[0][0]):
         warn(f"{path}: {doubt}")
     schema = _schema(request, shards, options)
+    warn_of_partitions(request, schema)
     _record_decisions(request, opened[0], options)
     return CsvSource(with_schema(shards, schema, request), schema, request.damage.mode == "skip")
 

@@ -10,15 +10,19 @@ import re
 import numpy as np
 
 from feedmill import limits
+from feedmill.formats.csv.cells import NO_NUMBER, is_number
+from feedmill.formats.tables.lines import Records
 from feedmill.kernels.codes import Array, Ints
 
 # What is taken off the ends of an unquoted cell.
 SPACES = " \t\xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+IF_TEXT = "If the file's quotation marks are plain text, pass quotes=False."
 UNCLOSED = (
     "a quotation mark opens a cell and none closes it. Either the file is cut short, or the cell "
-    'should be written like """5"" nails".'
+    f'should be written like """5"" nails". {IF_TEXT}'
 )
 _QUOTE = ord('"')
+_ROWS_COMPARED = 20
 
 
 def _cell_pattern(delimiter: str) -> str:
@@ -105,11 +109,67 @@ def last_lines(delimiter: str, data: bytes, ends: Ints, is_last: bool) -> Ints:
     return np.flatnonzero(is_end)
 
 
-def split(row: str, delimiter: str) -> list[str]:
+def merged_line(records: Records, delimiter: str, width: int) -> int | None:
+    """The first line of a record that may be several rows, joined by two stray quotation marks.
+
+    That is so if the records would be as good a table with the marks taken for text.
+    """
+    if width < 2 or b'"' not in records.data or not len(records):
+        return None
+    joined = []
+    for row in [*np.flatnonzero(np.diff(records.lines) > 1).tolist(), len(records) - 1]:
+        text = records.data[records.starts[row] : records.stops[row]]
+        if len(lines := [line.decode(errors="replace") for line in text.splitlines() if line]) > 1:
+            if any(line.count(delimiter) != width - 1 or '""' in line for line in lines):
+                return None
+            cells = split("\n".join(lines), delimiter)
+            if len(cells) != width or any("\n" in c and has_stray_quote(c) for c in cells):
+                return None  # Reading it is an error.
+            joined.append((row, lines))
+    if not joined:
+        return None
+    others = records.without([row for row, _ in joined]).texts()
+    quoted = [text.decode(errors="replace") for text in others if b'"' in text]
+    if any(_shows_quoting(text, delimiter) for text in quoted):
+        return None
+    plain = [text.decode(errors="replace") for text in others[:_ROWS_COMPARED]]
+    alike = (row for row, lines in joined if _are_alike(lines, plain, delimiter))
+    return next((int(records.lines[row]) for row in alike), None)
+
+
+def _shows_quoting(row: str, delimiter: str) -> bool:
+    """Whether its writer quotes every cell, or those that hold the delimiter or a mark."""
+    cells = split(row, delimiter)
+    quoted = [unquoted(cell) for cell in cells if unquoted(cell) != trimmed(cell)]
+    return len(quoted) == len(cells) or any(delimiter in text or '"' in text for text in quoted)
+
+
+def _are_alike(lines: list[str], others: list[str], delimiter: str) -> bool:
+    """Whether the lines have numbers where the other rows do, and no comma as in a sentence."""
+    rows = [line.split(delimiter) for line in lines]
+    is_spaced = [f"{delimiter} " in line for line in (*lines, *others)]
+    if delimiter in ",;" and any(is_spaced[: len(lines)]) and not all(is_spaced):
+        return False
+    # With no other rows, the first cell tells as much, unless it is the quoted one.
+    models = [line.split(delimiter) for line in others] or [rows[0][:1]]
+    return all(
+        is_number(cell) or cell in NO_NUMBER
+        for place, column in enumerate(zip(*models, strict=False))
+        if all(map(is_number, column))
+        for row in rows
+        for cell in row[place : place + 1]
+    )
+
+
+def split(row: str, delimiter: str, quotes: bool = True) -> list[str]:
     """A record's cells, with their quotation marks."""
-    if '"' not in row:
+    if not quotes or '"' not in row:
         return row.split(delimiter)
     return _cell_finder(delimiter).findall(delimiter + row)
+
+
+def trimmed(cell: str) -> str:
+    return cell.strip(SPACES)
 
 
 def unquoted(cell: str) -> str:

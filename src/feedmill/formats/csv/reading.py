@@ -43,6 +43,7 @@ def read(
     encoding: str | None = None,
     skip_lines: int | None = None,
     keep_empty_rows: bool | None = None,
+    quotes: bool | None = None,
     labels: PathArgument | None = None,
 ) -> Source:
     """The options settle what a file leaves open; docs/csv.md describes them."""
@@ -59,6 +60,7 @@ def read(
             encoding,
             None if skip_lines is None else checked_count("skip_lines", skip_lines, 0),
             keep_empty_rows,
+            quotes,
         )
     )
     if labels is not None:
@@ -67,8 +69,8 @@ def read(
 
 
 def _checked(options: Options) -> Options:
-    for name, value in (("header", options.header), ("keep_empty_rows", options.keep_empty_rows)):
-        if value not in (None, True, False):
+    for name in ("header", "keep_empty_rows", "quotes"):
+        if (value := getattr(options, name)) not in (None, True, False):
             raise ValueError(f"{name} is True or False, not {value!r}")
     if options.decimal not in (None, ".", ","):
         raise ValueError(f"decimal is '.' or ',', not {options.decimal!r}")

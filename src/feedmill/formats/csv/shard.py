@@ -30,6 +30,8 @@ _MOST_PIECE_BYTES = 16 << 20
 class CsvShard(LineShard):
     guessed: frozenset[str] = frozenset()  # The columns whose types were inferred.
     empty_line: int | None = None  # The first that was passed over, but may be a row.
+    merged_line: int | None = None  # The first of a record that may be several rows.
+    tells_of_merged_rows = False
 
     def __init__(
         self,
@@ -40,7 +42,7 @@ class CsvShard(LineShard):
         keeps_empty_rows: bool | None = None,
     ) -> None:
         super().__init__(text, sidecar)
-        self.framing = framing_for(dialect.delimiter)
+        self.framing = framing_for(dialect.delimiter, dialect.quotes)
         self.dialect = dialect
         self.layout = layout
         self.keeps_empty_rows = keeps_empty_rows
@@ -63,6 +65,10 @@ class CsvShard(LineShard):
             records = records[records.lines >= self.dialect.first_line]
         if self.dialect.is_exact:
             return records
+        if self.dialect.quotes and not self.merged_line:
+            self.note_merged_rows(
+                quoting.merged_line(records, delimiter, self.dialect.stored_width)
+            )
         if width > 1 and (is_blank := quoting.byte_set("\r\n")[records.leading_bytes()]).any():
             records = records[~is_blank]
         first, second = records.leading_bytes(), records.leading_bytes(1)
@@ -92,6 +98,16 @@ class CsvShard(LineShard):
                 f"{self.file.path}: rows with only empty cells are left out, the first in line "
                 f"{line}. If they stand for missing values, pass keep_empty_rows=True; if not, "
                 "pass keep_empty_rows=False."
+            )
+
+    def note_merged_rows(self, line: int | None) -> None:
+        self.merged_line = self.merged_line or line
+        if line and self.tells_of_merged_rows:
+            self.tells_of_merged_rows = False
+            warn(
+                f"{self.file.path}: quotation marks join line {line} to those below it, although "
+                f"each looks like a row. {quoting.IF_TEXT} If a cell does span the lines, pass "
+                "quotes=True."
             )
 
     def grid(self, records: Records) -> Grid:
@@ -176,7 +192,8 @@ class CsvSource(ShardedSource):
         kept = shard.records_of(np.arange(shard.counted() + 1 if self._skips else 0))
         start = b"%d%s" % (
             shard.dialect.first_line,
-            b" and empty rows" * bool(shard.keeps_empty_rows),
+            b" and empty rows" * bool(shard.keeps_empty_rows)
+            + b" unquoted" * (not shard.dialect.quotes),
         )
         return digest(sample_digest([shard.file]), start, kept.astype("<i8").tobytes())
 

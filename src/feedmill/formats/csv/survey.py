@@ -165,9 +165,13 @@ def _tallies(
                 for piece in pieces:
                     for name, tally in piece.items():
                         tallies[name].add(**vars(tally))
-            return {name: vars(tally) for name, tally in tallies.items()}, shard.empty_line
+            found = {name: vars(tally) for name, tally in tallies.items()}
+            return found, shard.empty_line, shard.merged_line
 
-        found, empty_line = shard.remembered("types", compute, own, most_bytes) if own else ({}, 0)
+        if not own:
+            return {}
+        found, empty_line, merged_line = shard.remembered("types", compute, own, most_bytes)
+        shard.note_merged_rows(merged_line)
         if empty_line:
             shard.note_empty_row(empty_line)
         return dict(found)

@@ -3,10 +3,11 @@
 import json
 import re
 
-from feedmill.formats.finding import by_split, is_worth_a_look, with_splits
+from feedmill.formats.finding import is_worth_a_look
 from feedmill.formats.protocol import Splits
 from feedmill.formats.registry import format_by_suffix
 from feedmill.formats.sampling import spread
+from feedmill.formats.tables.hub import hub_splits
 from feedmill.formats.tables.lines import marked_encoding
 from feedmill.storage.compression import peek, without_suffix
 from feedmill.storage.files import File
@@ -28,7 +29,7 @@ def find(place: Place) -> Splits:
             for file in files
             if _has_suffix(file, SUFFIXES) or (is_worth_a_look(file, place) and _has_lines(file, 1))
         ]
-    return by_split(place, with_splits(files, place))
+    return hub_splits(place, files)
 
 
 def _has_suffix(file: File, pattern: str) -> bool:

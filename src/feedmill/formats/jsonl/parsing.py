@@ -7,8 +7,8 @@ fit the type go through Python's `json`, which finds the wider type or names the
 
 import codecs
 import json
-import math
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -16,8 +16,16 @@ import pyarrow.json
 
 from feedmill import limits
 from feedmill.formats.jsonl.kinds import EXACT_INTEGERS
-from feedmill.formats.tables.lines import Records, is_utf8, not_encoded
+from feedmill.formats.tables.lines import (
+    Records,
+    is_beyond_floats,
+    is_utf8,
+    may_underflow,
+    not_encoded,
+)
+from feedmill.kernels.codes import Array
 
+_NO_NAME = re.compile(r"[\0\ud800-\udfff]")  # Arrow ends a name at the one, and refuses the other.
 _REMEDY = "Correct the line, or pass on_error='skip'."
 
 
@@ -39,16 +47,21 @@ def table_of_type(records: Records, kind: pa.StructType, is_whole: bool) -> pa.S
         array.validate()
     except (pa.ArrowException, ValueError):
         return None
-    return array if len(array) == len(records) and not _may_be_rounded(array) else None
+    sizes = list(map(abs, _floats_in(array)))
+    may_be_rounded = any((own >= EXACT_INTEGERS).any() for own in sizes) or (
+        not all(own.all() for own in sizes) and may_underflow(data)
+    )
+    return array if len(array) == len(records) and not may_be_rounded else None
 
 
-def _may_be_rounded(array: pa.Array) -> bool:
+def _floats_in(array: pa.Array) -> Iterator[Array]:
     if pa.types.is_struct(array.type):
-        return any(map(_may_be_rounded, array.flatten()))
-    if pa.types.is_list(array.type):
-        return _may_be_rounded(array.flatten())
-    is_float = pa.types.is_floating(array.type)
-    return is_float and bool((abs(array.to_numpy(zero_copy_only=False)) >= EXACT_INTEGERS).any())
+        for member in array.flatten():
+            yield from _floats_in(member)
+    elif pa.types.is_list(array.type):
+        yield from _floats_in(array.flatten())
+    elif pa.types.is_floating(array.type):
+        yield array.to_numpy(zero_copy_only=False)
 
 
 class ObjectReader:
@@ -113,10 +126,14 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found) < len(pairs):
         repeated = next(key for key, value in pairs if found.pop(key, found) is found)
         raise ValueError(f"the key {repeated!r:.60} comes twice, and one value would be lost")
+    if not "".join(found).isprintable():
+        for key in filter(_NO_NAME.search, found):
+            raise ValueError(f"the key {key!r:.60} cannot be a column's name")
     return found
 
 
 def _float(text: str) -> float:
-    if math.isinf(value := float(text)):
+    value = float(text)
+    if not 0 < abs(value) < 1e308 and is_beyond_floats(text):
         raise ValueError(f"no float holds the number {text:.60}")
     return value

@@ -16,12 +16,14 @@ from feedmill.core.field import Field, Schema, is_text, require_columns
 from feedmill.core.source import Source
 from feedmill.errors import FormatError, RowError, SchemaError, remedied_by
 from feedmill.formats.diagnosis import other_than_text
+from feedmill.formats.file_columns import warn_of_partitions
 from feedmill.formats.jsonl.kinds import Kinds, TooManyKeysError
 from feedmill.formats.jsonl.parsing import ObjectReader, table_of_type
 from feedmill.formats.opening import with_sidecars
 from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.shard import fitted
 from feedmill.formats.sharded_source import ShardedSource
+from feedmill.formats.tables import hub
 from feedmill.formats.tables.line_shard import BadRowsError, LineShard, surveyed, with_schema
 from feedmill.formats.tables.lines import Records, TextFile
 from feedmill.storage.compression import peek
@@ -123,6 +125,8 @@ class JsonLinesShard(LineShard):
                 raise RowError(f"no one type holds the {held} of {name!r}.")
             if kinds.usual in ("number", "string", "boolean"):
                 field = self.schema.get(name)
+                if field is None and any(own.startswith(f"{name}/") for own in self.schema):
+                    raise RowError(f"{name!r} holds objects, but has a {kinds.usual} here.")
                 if field is None:
                     raise RowError(
                         f"{name!r} has a value here, but is no column, since the lines that were "
@@ -167,6 +171,7 @@ def _batch(array: pa.StructArray, schema: Schema) -> Batch:
 
 
 def read(request: ReadRequest, encoding: str | None) -> Source:
+    hub.note_splits(request)
     described = with_sidecars(request)
     shards = [JsonLinesShard(TextFile(file, encoding), sidecar) for file, sidecar in described]
     given = {name: field for name, field in request.schema.items() if field.encoding is None}
@@ -187,6 +192,7 @@ def read(request: ReadRequest, encoding: str | None) -> Source:
     schema = _chosen(schemas, given, is_sample, shards, request)
     for shard in shards:
         shard.kind = _written_type(shard.sidecar.schema) if shard.sidecar else kind
+    warn_of_partitions(request, schema)
     return ShardedSource(with_schema(shards, schema, request), schema)
 
 

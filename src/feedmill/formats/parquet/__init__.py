@@ -58,7 +58,7 @@ def _read(request: ReadRequest) -> Source:
     features = hub.features_for(request)
     log = delta.replay_logs(request)
     values = values_in_paths(every, place) | log.values
-    partitions = partition_columns(values, log.text_columns)
+    partitions = partition_columns(values, log.text_columns, request.schema)
     if names := next(iter(partitions.values())):
         reasons["partitions"] = f"the folders' names give the columns {', '.join(names)}"
     shards = [

@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import unquote
 
-from feedmill.core.field import Field
+from feedmill.core.field import Field, Schema, is_text
 from feedmill.storage.files import File
 from feedmill.storage.names import shared_depth
 from feedmill.storage.places import Place
@@ -15,13 +15,16 @@ Values: TypeAlias = dict[str, str | None]
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # Not `007`, which a number would change.
+_DIGITS = re.compile(r"-?[0-9]{1,18}")
+_NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
+_DTYPES: dict[type, Any] = {int: "int64", float: "float64", str: str}
 
 
 class Partition(NamedTuple):
     """A column that has one value in all the rows of a file."""
 
     field: Field
-    value: int | str | None
+    value: int | float | str | None
 
 
 def folders_of(path: str) -> list[str]:
@@ -50,15 +53,22 @@ def values_in_paths(files: Sequence[File], place: Place) -> dict[File, Values]:
 
 
 def partition_columns(
-    values: Mapping[File, Values], text_columns: Collection[str]
+    values: Mapping[File, Values], text_columns: Collection[str], asked: Schema
 ) -> dict[File, dict[str, Partition]]:
-    """Each file's columns. One is int64 if all its values are integers, and otherwise text."""
+    """Each file's columns. One is int64 if all its values are integers, and otherwise text.
+
+    A Field that is `asked` for makes text of integers, or numbers of `01` and `1.5`.
+    """
     columns: dict[File, dict[str, Partition]] = {file: {} for file in values}
     for name in dict.fromkeys(name for own in values.values() for name in own):
         texts = {own.get(name) for own in values.values()}
         are_integers = all(text is None or _INTEGER.fullmatch(text) for text in texts)
-        kind = int if are_integers and name not in text_columns else str
-        field = Field("int64" if kind is int else str, (None,) if None in texts else ())
+        kind: type = int if are_integers and name not in text_columns else str
+        if name in asked and is_text(asked[name]):
+            kind = str
+        elif name in asked and all(text is None or _NUMBER.fullmatch(text) for text in texts):
+            kind = int if all(text is None or _DIGITS.fullmatch(text) for text in texts) else float
+        field = Field(_DTYPES[kind], (None,) if None in texts else ())
         for file, own in values.items():
             text = own.get(name)
             columns[file][name] = Partition(field, None if text is None else kind(text))

@@ -208,7 +208,8 @@ class ParquetShard(RowGroupShard):
 
 
 def _type_of(partition: Partition) -> pa.DataType:
-    return pa.string() if partition.field.dtype is str else pa.int64()
+    dtype = partition.field.dtype
+    return pa.string() if dtype is str else pa.from_numpy_dtype(dtype)
 
 
 def _own_size(array: pa.Array) -> int:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from feedmill import limits
+from feedmill.core.field import listed
 from feedmill.errors import warn
 from feedmill.formats.finding import by_split, sets_of, written_as
 from feedmill.formats.protocol import AnnotatedSplits, ReadRequest, Splits
@@ -30,6 +31,7 @@ class _DescribedSplits(AnnotatedSplits):
 
     features: dict[str | None, dict[str, Any]]  # By split, as `huggingface` describes them.
     are_listed = False
+    missing: dict[str | None, list[str]]  # By split, if they are listed: the paths that are absent.
 
 
 def hub_splits(place: Place, files: Sequence[File]) -> Splits:
@@ -49,27 +51,36 @@ def hub_splits(place: Place, files: Sequence[File]) -> Splits:
         splits.features = dict.fromkeys(named, *features.values())
         return splits
     splits = _DescribedSplits()
-    splits.features, splits.are_listed = {}, True
+    splits.features, splits.missing, splits.are_listed = {}, {}, True
     is_marked = any(config.get("default") is True for config, _ in found)
     for config, own in found:
         name = str(config.get("config_name", "default"))
         is_default = config.get("default") is True if is_marked else name == "default"
-        for split, members in own.items():
+        for split, (members, missing) in own.items():
             key = split if is_default or len(found) == 1 else f"{name}.{split}"
             splits[key], splits.features[key] = members, features.get(name, {})
+            splits.missing[key] = missing
     return splits
 
 
 def features_for(request: ReadRequest) -> dict[str, Any]:
     """What the README says of the split's images and classes. It notes the decisions, too."""
+    note_splits(request)
+    splits = request.splits
+    return splits.features.get(request.split, {}) if isinstance(splits, _DescribedSplits) else {}
+
+
+def note_splits(request: ReadRequest) -> None:
     splits, reasons = request.splits, request.decisions.reasons
     if os.path.basename(os.path.dirname(request.files[0].path)).startswith("partial-"):
         reasons["partial"] = "the folder's name says that the hub converted only the first 5 GB"
-    if not isinstance(splits, _DescribedSplits):
-        return {}
-    if splits.are_listed:
+    if isinstance(splits, _DescribedSplits) and splits.are_listed:
         reasons["splits"] = f"they are those that the header of {README} lists"
-    return splits.features.get(request.split, {})
+        if missing := splits.missing.get(request.split):
+            warn(
+                f"{request.place.path}: {README} also lists {listed(missing)} for this split, but "
+                "there is no such file. Fetch it, or name the files that you want."
+            )
 
 
 def _header(place: Place) -> dict[str, Any]:
@@ -96,23 +107,32 @@ def _listed(entries: Any) -> list[dict[str, Any]]:
     return [e for e in (entries if isinstance(entries, list) else [entries]) if isinstance(e, dict)]
 
 
-def _config_splits(config: dict[str, Any], place: Place, files: Sequence[File]) -> Splits:
+def _config_splits(
+    config: dict[str, Any], place: Place, files: Sequence[File]
+) -> dict[str, tuple[list[File], list[str]]]:
+    """Each split's files, and its patterns that fit no file at all."""
     folder = config.get("data_dir") if isinstance(config.get("data_dir"), str) else ""
 
-    def matching(patterns: Any) -> list[File]:
+    def matching(patterns: Any, among: Sequence[File] = files) -> list[File]:
         texts = patterns if isinstance(patterns, list) else [patterns]
         globs = [f"{folder}/{text}".split("/") for text in texts if isinstance(text, str)]
         globs = [[part for part in glob if part not in ("", ".")] for glob in globs]
-        return list(dict.fromkeys(f for g in globs for f in files if fits_glob(place.parts(f), g)))
+        return list(dict.fromkeys(f for g in globs for f in among if fits_glob(place.parts(f), g)))
+
+    def missing(patterns: Any) -> list[str]:
+        several = patterns if isinstance(patterns, list) else []
+        return [str(one) for one in several if not matching(one, place.files)]
 
     given = config.get("data_files")
     if not given:
         named = _named_splits(matching("*"), place)
-        return {split or "train": own for split, own in by_split(place, named).items()}
+        return {split or "train": (own, []) for split, own in by_split(place, named).items()}
     if isinstance(given, list) and (entries := _listed(given)):
         given = {str(entry.get("split", "train")): entry.get("path") for entry in entries}
     patterns = given if isinstance(given, dict) else {"train": given}
-    return {str(split): own for split in patterns if (own := matching(patterns[split]))}
+    return {
+        str(s): (own, missing(globs)) for s, globs in patterns.items() if (own := matching(globs))
+    }
 
 
 def _features(entries: Any, depth: int = 0) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from feedmill.formats.tables.table_shard import TableShard
 from feedmill.kernels.codes import Ints
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage.compression import CutShortError, open_stream
-from feedmill.storage.files import changed_error
+from feedmill.storage.files import UnskippableError, changed_error
 from feedmill.storage.lazy import Lazy
 
 T = TypeVar("T")
@@ -157,6 +157,24 @@ class LineShard(TableShard):
             with open_stream(self.file, compression) as stream, contextlib.suppress(CutShortError):
                 while stream.read(PIECE_BYTES):
                     pass
+
+    def measured_size(self) -> int:
+        """The unpacked size, up to a little more than is ever surveyed whole."""
+
+        def measure() -> int:
+            size = 0
+            try:
+                with open_stream(self.file, compression) as stream:
+                    while size <= sampling.WHOLE_BYTES and (piece := stream.read(PIECE_BYTES)):
+                        size += len(piece)
+            except UnskippableError:
+                raise
+            except FormatError:  # Reading reports the damage.
+                pass
+            return size
+
+        compression = self.text.storage()[0]
+        return int(self.remembered("size", measure)) if compression else self.file.size
 
     def forget_survey(self) -> None:
         self._parsed.get(dict).clear()
@@ -315,7 +333,7 @@ def surveyed(
 ) -> tuple[list[T], bool]:
     """`sampling.survey`. But skipping reads every row, and must not take a late type for damage."""
     if not request.damage.goes_on:
-        return sampling.survey(own, others, look) if own else ([], False)
+        return sampling.survey(own, others, look, LineShard.measured_size) if own else ([], False)
     found = []
     for shard in itertools.chain(own, *others):
         try:

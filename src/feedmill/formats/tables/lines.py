@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import io
+import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -26,6 +27,8 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 NEWLINE, RETURN = b"\n\r"
+# Apart, since a pattern that begins with fixed letters is found far sooner.
+_LONG_EXPONENTS = [re.compile(letter + rb'-[0-9]{3,}+(?![a-z"-])') for letter in (b"e", b"E")]
 
 
 class Position(NamedTuple):
@@ -102,6 +105,17 @@ def is_utf8(data: bytes) -> bool:
         return data.isascii() or bool(data.decode())
     except UnicodeError:
         return False
+
+
+def may_underflow(data: bytes) -> bool:
+    """Whether a text may hold a number that is not 0, but too small for a float."""
+    return b"0" * 200 in data or any(pattern.search(data) for pattern in _LONG_EXPONENTS)
+
+
+def is_beyond_floats(number: str) -> bool:
+    """Whether a number in digits would become infinite, or would become 0 although it is not."""
+    value = abs(float(number))
+    return value == np.inf or (not value and bool(re.match(r"[-+0.]*[1-9]", number)))
 
 
 class TextFile:

@@ -33,7 +33,8 @@ def table_schema(shards: Sequence[TableShard], request: ReadRequest) -> Schema:
     from feedmill.core.arrow.survey import merged_tables
 
     described, others = [], []
-    for shard in shards:
+    # A file without rows may have any types, as a DataFrame without rows has.
+    for shard in [s for s in shards if not s.file.is_local or s.counted()] or shards:
         own = shard.described_columns()
         if own is not None and own.keys() >= set(request.columns or ()):
             described.append(own)

@@ -162,6 +162,9 @@ class RowGroupShard(TableShard):
     def unreadable(self, part: str, error: Exception, record: int | None) -> FormatError:
         cause = " ".join(str(error).split()).rstrip(".")[:300]
         if isinstance(error, pa.ArrowNotImplementedError):
+            if record is None:
+                message = f"pyarrow cannot read {part}: {cause}. Write it without such a column."
+                return FormatError(message, self.file.path)
             message = f"pyarrow cannot read {part}: {cause}. Leave such a column out with columns=."
             return remedied_by(FormatError(message, self.file.path, record), "columns")
         remedy = "" if record is None else ', or leave these rows out with on_error="skip"'
