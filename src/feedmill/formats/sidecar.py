@@ -168,14 +168,14 @@ def _parse(path: str, content: dict[str, Any]) -> Sidecar:
 
 
 def schema_to_json(schema: Schema) -> dict[str, Any]:
-    return {name: _field_to_json(field) for name, field in schema.items()}
+    return {name: field_to_json(field) for name, field in schema.items()}
 
 
 def schema_from_json(columns: dict[str, Any]) -> Schema:
-    return {name: _field_from_json(entry) for name, entry in columns.items()}
+    return {name: field_from_json(entry) for name, entry in columns.items()}
 
 
-def _field_to_json(field: Field) -> dict[str, Any]:
+def field_to_json(field: Field) -> dict[str, Any]:
     entry = {
         "encoding": field.encoding,
         "classes": field.classes,
@@ -192,7 +192,7 @@ def _field_to_json(field: Field) -> dict[str, Any]:
     return {"dtype": dtype_name(field), "shape": field.shape, **optional}
 
 
-def _field_from_json(entry: dict[str, Any]) -> Field:
+def field_from_json(entry: dict[str, Any]) -> Field:
     bare, default = Field(entry["dtype"]), entry.get("default")
     if default is not None:
         if fixed_size(Field(bare.dtype, entry["shape"]).shape) > limits.IMPLIED_VALUES:

@@ -117,11 +117,17 @@ def test_nothing_is_unpickled(tmp_path):
         ([[1, None], []], ["[1, null]", "[]"]),
         ([[[1], []], []], [[[1], []], []]),
         ([[], ["a"]], [[], ["a"]]),
+        ([[], []], [[], []]),
+        ([[], 1], ["[]", "1"]),
+        ([2**63, -1], ["9223372036854775808", "-1"]),
     ],
 )
-def test_json_values_are_never_changed(tmp_path, values, expected):
-    path = pack(tmp_path / "a.tar", {f"{n}.json": {"v": v} for n, v in enumerate(values)})
-    assert repr(read(path)) == repr({"json/v": expected})
+@pytest.mark.parametrize("is_apart", [False, True])
+def test_json_values_are_never_changed(tmp_path, values, expected, is_apart):
+    members = [(f"{n}.json", {"v": v}) for n, v in enumerate(values)]
+    for n, own in enumerate([members[:1], members[1:]] if is_apart else [members]):
+        pack(tmp_path / f"{n}.tar", own)
+    assert repr(read(tmp_path)) == repr({"json/v": expected})
 
 
 def test_fields_that_some_samples_lack(tmp_path):
@@ -177,7 +183,7 @@ def test_an_unsorted_tar_is_said_aloud(tmp_path):
         assert len(fm.open(path)) == 4
 
 
-@pytest.mark.parametrize("late", [{"9.txt": b"a"}, {"9.json": {"a": 1, "b": 2}}])
+@pytest.mark.parametrize("late", [{"9.txt": b"a"}, {"9.json": {"a": 1, "b": 2}}, {"9.json": 5}])
 def test_what_a_sample_of_the_shards_did_not_show_is_not_dropped(tmp_path, monkeypatch, late):
     monkeypatch.setattr(sampling, "WHOLE_BYTES", 0)
     monkeypatch.setattr(sampling, "SAMPLE_BYTES", 1)

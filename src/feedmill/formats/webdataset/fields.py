@@ -5,16 +5,19 @@ Pickles stay bytes, as does all that is not known here.
 
 import codecs
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from feedmill import limits
-from feedmill.errors import FormatError
+from feedmill.core.columns import Column, innermost
+from feedmill.core.ragged import Ragged
+from feedmill.core.values import as_array
+from feedmill.errors import FormatError, SchemaError
 from feedmill.formats.numpy.arrays import NpyArray, members_of
 from feedmill.kernels.codes import Array
-from feedmill.storage.bombs import LimitError, check_held
+from feedmill.storage.bombs import check_held
 from feedmill.storage.compression import open_stream
 from feedmill.storage.files import File, MemoryFile
 
@@ -25,7 +28,8 @@ INTEGERS = ("cls", "cls2", "index", "inx", "id")
 TEXTS = ("txt", "text", "transcript")
 JSON = ("json", "jsn")
 PICKLES = ("pkl", "pickle", "pyd", "pth")
-MALFORMED = (ValueError, TypeError, RecursionError, FormatError)
+MALFORMED = (ValueError, TypeError, RecursionError, FormatError, SchemaError)
+EXAMPLES = dict.fromkeys(INTEGERS, 0) | dict.fromkeys(TEXTS, "")
 _PIECE_BYTES = 1 << 20
 
 
@@ -34,11 +38,11 @@ def extension_of(field: str) -> str:
     return field.removesuffix(".gz").rpartition(".")[2]
 
 
-def is_packed(field: str) -> bool:
+def is_gzipped(field: str) -> bool:
     return field.rpartition(".")[2] == "gz"
 
 
-class Unpacker:
+class Gunzip:
     """Unpacks gzipped members. Their sum is held to the limits, since a bomb may be many."""
 
     def __init__(self, packed: list[bytes]) -> None:
@@ -94,38 +98,37 @@ DECODERS: dict[str, Callable[[bytes], Any]] = {
 
 def is_known(field: str) -> bool:
     """Whether a reader makes anything but the stored bytes of it."""
-    return is_packed(field) or extension_of(field) in (*DECODERS, *IMAGES, *PICKLES)
-
-
-def reason_of(error: Exception) -> str:
-    return str(error.args[0] if isinstance(error, FormatError) else error)[:300].rstrip(".")
-
-
-def placed(error: LimitError, path: str, member: str) -> LimitError:
-    return LimitError(error.args[0], f"{path}/{member}")
+    return is_gzipped(field) or extension_of(field) in (*DECODERS, *IMAGES, *PICKLES)
 
 
 def leaves(name: str, value: Any, depth: int = 0) -> dict[str, Any]:
     """A value by column: objects are flat keys `a/b`, and a list of them is a list for each key."""
     if depth > limits.NESTING:
         raise ValueError(f"it is nested more than {limits.NESTING} deep")
-    if isinstance(value, dict):
-        pairs = list(_pairs(name, value, depth))
+    if type(value) is dict:
+        pairs = [p for key in value for p in leaves(f"{name}/{key}", value[key], depth + 1).items()]
         if len(found := dict(pairs)) < len(pairs):
             raise ValueError("a key with a slash in it means the same column as a nested one")
         return found
-    if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+    if type(value) is list and set(map(type, value)) == {dict}:
         items = [leaves(name, item, depth + 1) for item in value]
-        if names := dict.fromkeys(key for item in items for key in item):
-            if len(names) > limits.FEATURES // len(items) + 100 + 2 * len(items[0]):
-                return {name: value}  # Objects so unlike each other would be mostly nulls.
+        names = dict.fromkeys(key for item in items for key in item)
+        # Objects that are too unlike each other would be mostly nulls.
+        if 0 < len(names) <= limits.FEATURES // len(items) + 100 + 2 * len(items[0]):
             return {key: [item.get(key) for item in items] for key in names}
     return {name: value}
 
 
-def _pairs(name: str, value: dict[Any, Any], depth: int) -> Iterator[tuple[str, Any]]:
-    for key, item in value.items():
-        if isinstance(item, dict | list):
-            yield from leaves(f"{name}/{key}", item, depth + 1).items()
-        else:
-            yield f"{name}/{key}", item
+def column_of(rows: list[Any]) -> Column:
+    """Values, lists and nulls as a column. Raises one of MALFORMED if that would change one."""
+    top = set(map(type, rows))
+    level, types = rows, top - {type(None)}
+    while types == {list}:
+        level = [item for inner in level if inner for item in inner]
+        types = set(map(type, level))
+    if not (types <= {int, float} or types in ({bool}, {str}, {bytes})):
+        raise TypeError("its values are of several types")
+    column = Ragged.from_rows(rows) if top & {list, type(None)} else as_array(rows)
+    if types == {int} and innermost(column).dtype.kind == "f":
+        raise TypeError("no integer type holds its values")
+    return column

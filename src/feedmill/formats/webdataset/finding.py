@@ -4,17 +4,14 @@ import contextlib
 import enum
 import itertools
 import re
-from collections.abc import Iterable
-
-import numpy as np
 
 from feedmill.errors import FormatError
 from feedmill.formats.finding import by_split, with_splits, written_as
 from feedmill.formats.protocol import Splits
 from feedmill.formats.registry import format_by_suffix
 from feedmill.formats.split_names import split_in
-from feedmill.formats.webdataset.fields import IMAGES, PICKLES, extension_of, is_known
-from feedmill.formats.webdataset.samples import FIELD, key_and_field
+from feedmill.formats.webdataset.fields import DECODERS, IMAGES, PICKLES, extension_of
+from feedmill.formats.webdataset.samples import key_and_field
 from feedmill.formats.webdataset.shard import TarShard
 from feedmill.storage.archives import archive_kind
 from feedmill.storage.compression import without_suffix
@@ -111,7 +108,8 @@ def _verdict(file: File, is_alone: bool) -> _Verdict:
     names = _first_names(file)
     if any(name.endswith(SIDECAR_SUFFIX) for name in names):
         return _Verdict.OTHER_DATA
-    samples = _grouped(names)
+    runs = itertools.groupby(filter(None, map(key_and_field, names)), lambda named: named[0])
+    samples = [(key, [field for _, field in run]) for key, run in runs]
     if not samples:
         return _Verdict.OTHER_DATA if names else _Verdict.NOT_SEEN
     verdict = _verdict_on(samples, is_alone)
@@ -122,10 +120,7 @@ def _verdict(file: File, is_alone: bool) -> _Verdict:
         return verdict
     # Class folders may have a note beside each image, or begin with a folder of notes.
     with contextlib.suppress(FormatError):
-        index = TarShard(file).index()
-        fields = np.array(index.fields, object)[index.table[:, FIELD]]
-        own = (fields[a:b].tolist() for a, b in itertools.pairwise(index.members.offsets))
-        samples = list(zip(index.key_texts(), own, strict=True))
+        samples = list(TarShard(file).index().named())
     folders = {key.rpartition("/")[0] for key, own in samples if any(map(_is_image, own))}
     return _Verdict.OTHER_DATA if len(folders) > 1 else _verdict_on(samples, is_alone)
 
@@ -165,7 +160,7 @@ def _is_image(field: str) -> bool:
 
 
 def _is_usual(field: str) -> bool:
-    return is_known(field.removesuffix(".gz")) or extension_of(field) in (*_MEDIA, *PICKLES)
+    return extension_of(field) in (*DECODERS, *IMAGES, *PICKLES, *_MEDIA)
 
 
 def _first_names(file: File) -> list[str]:
@@ -182,8 +177,3 @@ def _first_names(file: File) -> list[str]:
                 if end > _SKIPPED_BYTES and (not is_usual or (end > _HEAD_BYTES and names[3:])):
                     break
     return names
-
-
-def _grouped(names: Iterable[str]) -> list[_Sample]:
-    runs = itertools.groupby(filter(None, map(key_and_field, names)), lambda named: named[0])
-    return [(key, [field for _, field in run]) for key, run in runs]

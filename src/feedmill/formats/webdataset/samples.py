@@ -5,18 +5,21 @@ name in lower case. A sample is a run of members with one key.
 """
 
 import array
+import itertools
 import json
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedmill import kernels, limits
 from feedmill.core.columns import join
 from feedmill.core.ragged import Ragged, ragged
+from feedmill.errors import RowError
 from feedmill.kernels.codes import Array, Ints, offsets_of
 from feedmill.storage.bombs import LimitError
+from feedmill.storage.files import File, MemoryFile, read_ranges
 from feedmill.storage.names import is_hidden
 
 FIELD, OFFSET, SIZE = range(3)
@@ -56,10 +59,20 @@ class Samples(NamedTuple):
     def row_of_each_member(self) -> Ints:
         return np.repeat(np.arange(self.rows), self.members.lengths)
 
+    def is_in(self, fields: Collection[str]) -> Array:
+        """For each member, whether it has one of these fields."""
+        return np.array([field in fields for field in self.fields], bool)[self.table[:, FIELD]]
+
     def key_texts(self) -> list[str]:
         keys = self.keys
         stored = kernels.run.slice_bytes(np.asarray(keys.values), keys.offsets[:-1], keys.lengths)
         return [key.decode(errors="surrogateescape") for key in stored]
+
+    def named(self) -> Iterator[tuple[str, list[str]]]:
+        """Each sample's key and fields."""
+        names = [self.fields[number] for number in self.table[:, FIELD].tolist()]
+        bounds = itertools.pairwise(self.members.offsets.tolist())
+        return zip(self.key_texts(), (names[first:stop] for first, stop in bounds), strict=True)
 
     def to_bytes(self) -> bytes:
         head = json.dumps([self.fields, self.rows, len(self.table)]).encode() + b"\n"
@@ -88,6 +101,61 @@ def joined(parts: Sequence[Samples]) -> Samples:
     all_members, keys = join(members), join([part.keys for part in parts])
     assert isinstance(all_members, Ragged) and isinstance(keys, Ragged)
     return Samples(tuple(fields), all_members, keys)
+
+
+class StoredSamples(NamedTuple):
+    """Samples with the means to read them: those of row i lie in `files[which[i]]`."""
+
+    samples: Samples
+    files: Sequence[File]
+    which: Ints
+
+    @classmethod
+    def of(cls, samples: Samples, file: File) -> "StoredSamples":
+        return cls(samples, [file], np.zeros(samples.rows, np.int64))
+
+    def take(self, rows: Ints | slice) -> "StoredSamples":
+        return StoredSamples(self.samples.take(rows), self.files, self.which[rows])
+
+
+class Members:
+    """Some entries of the samples' table: their `places` in it, and their `rows`."""
+
+    def __init__(self, stored: StoredSamples, mask: Array) -> None:
+        self.stored, self.places = stored, np.flatnonzero(mask)
+        self.rows = stored.samples.row_of_each_member()[self.places]
+
+    def field(self, number: Any) -> str:
+        samples = self.stored.samples
+        return str(samples.fields[samples.table[self.places[number], FIELD]])
+
+    def name(self, number: Any) -> str:
+        return f"{self.stored.samples.key_texts()[self.rows[number]]}.{self.field(number)}"
+
+    def contents(self) -> list[bytes]:
+        samples, files, which = self.stored
+        offsets, sizes = (samples.table[self.places, part] for part in (OFFSET, SIZE))
+        if (is_link := sizes == LINK).any():
+            raise RowError(
+                f"{self.name(is_link.argmax())} is a link, which is followed only to a sample's "
+                "file in a plain, local tar. Pack the files again with "
+                "`tar --dereference --hard-dereference`.",
+                int(self.rows[is_link.argmax()]),
+                is_damage=True,
+            )
+        if isinstance(files[0], MemoryFile) and len(files) == 1:
+            return kernels.run.slice_bytes(files[0].data, offsets, sizes)
+        targets = offsets_of(sizes)
+        buffer: Array = np.empty(targets[-1], np.uint8)
+        if len(sizes):
+            read_ranges(files, which[self.rows], offsets, sizes, buffer, targets[:-1])
+        return kernels.run.slice_bytes(buffer, targets[:-1], sizes)
+
+    def raise_if_limit(self, error: Exception, number: int) -> None:
+        """A member beyond a limit is not just malformed, and is never skipped."""
+        if isinstance(error, LimitError):
+            file = self.stored.files[self.stored.which[self.rows[number]]]
+            raise LimitError(error.args[0], f"{file.path}/{self.name(number)}") from None
 
 
 class SampleBuilder:

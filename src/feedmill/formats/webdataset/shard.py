@@ -2,75 +2,30 @@
 
 import functools
 import json
-from collections.abc import Callable, Collection, Generator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Generator
 
-import numpy as np
-
-from feedmill import kernels
-from feedmill.errors import FormatError, RowError
+from feedmill.errors import FormatError
 from feedmill.formats.diagnosis import describe
 from feedmill.formats.shard import Shard
 from feedmill.formats.webdataset.samples import (
-    FIELD,
     LINK,
-    OFFSET,
     SIZE,
     SampleBuilder,
     Samples,
+    StoredSamples,
     key_and_field,
 )
-from feedmill.kernels.codes import Array, Ints, offsets_of
 from feedmill.storage import descriptors
 from feedmill.storage.archives import archive_kind
 from feedmill.storage.bombs import check_held
 from feedmill.storage.cache import CacheEntry
 from feedmill.storage.compression import peek
-from feedmill.storage.files import File, MemoryFile, UnskippableError, read_ranges
+from feedmill.storage.files import File, MemoryFile, UnskippableError
 from feedmill.storage.tar import TarReader
 from feedmill.storage.unpacked import seekable
 
-_BLOCK_BYTES = 2 << 20
-_BLOCK_SAMPLES = 4096
-
-
-class Block(NamedTuple):
-    """Samples with the means to read them: those of row i lie in `files[which[i]]`."""
-
-    samples: Samples
-    files: Sequence[File]
-    which: Ints
-
-    @classmethod
-    def of(cls, samples: Samples, file: File) -> "Block":
-        return cls(samples, [file], np.zeros(samples.rows, np.int64))
-
-    def take(self, rows: Ints | slice) -> "Block":
-        return Block(self.samples.take(rows), self.files, self.which[rows])
-
-    def contents(self, members: Ints, rows: Ints) -> list[bytes]:
-        """The bytes of some entries of the samples' table, which belong to these rows."""
-        offsets, sizes = (self.samples.table[members, part] for part in (OFFSET, SIZE))
-        if (is_link := sizes == LINK).any():
-            first = int(is_link.argmax())
-            raise RowError(
-                f"{self.member_name(members[first], rows[first])} is a link, which is followed "
-                "only to a sample's file in a plain, local tar. Pack the files again with "
-                "`tar --dereference --hard-dereference`.",
-                int(rows[first]),
-                is_damage=True,
-            )
-        if isinstance(self.files[0], MemoryFile) and len(self.files) == 1:
-            return kernels.run.slice_bytes(self.files[0].data, offsets, sizes)
-        targets = offsets_of(sizes)
-        buffer: Array = np.empty(targets[-1], np.uint8)
-        if len(members):
-            read_ranges(self.files, self.which[rows], offsets, sizes, buffer, targets[:-1])
-        return kernels.run.slice_bytes(buffer, targets[:-1], sizes)
-
-    def member_name(self, member: int, row: int) -> str:
-        key = self.samples.take(slice(row, row + 1)).key_texts()[0]
-        return f"{key}.{self.samples.fields[self.samples.table[member, FIELD]]}"
+_PIECE_BYTES = 2 << 20
+_PIECE_SAMPLES = 4096
 
 
 class TarShard(Shard):
@@ -123,11 +78,9 @@ class TarShard(Shard):
         self._salvaged, self.bad_rows = samples, [samples.rows - 1]
         return [damage]
 
-    def index_entry(self) -> CacheEntry:
-        return CacheEntry([self.file], "samples", version=1)
-
     def _listed(self, afresh: bool) -> tuple[Samples, FormatError | None]:
-        stored = self._list() if afresh else bytes(self.index_entry().get_or_compute(self._list))
+        entry = CacheEntry([self.file], "samples", version=1)
+        stored = self._list() if afresh else bytes(entry.get_or_compute(self._list))
         fault, _, rest = stored.partition(b"\n")
         samples, damage = Samples.from_bytes(rest), None
         if found := json.loads(fault):
@@ -161,22 +114,16 @@ class TarShard(Shard):
             return f"this is no tar. {describe(peek(self.file)[1])}"
         return str(error.args[0])
 
-    def whole(self) -> Block:
-        return Block.of(self.index(), self.content)
-
-    def blocks(self, start: int, fields: Collection[str] | None) -> Generator[Block]:
+    def pieces(self, start: int, fields: Collection[str] | None) -> Generator[StoredSamples]:
         """The samples from `start` on. Only these fields can be read of them, or else all."""
-        if self.is_streamed:
-            yield from self._stream(start, lambda field: fields is None or field in fields)
-        else:
-            yield self.whole().take(slice(start, None))
-
-    def _stream(self, start: int, is_wanted: Callable[[str], bool]) -> Generator[Block]:
+        if not self.is_streamed:
+            yield StoredSamples.of(self.index(), self.content).take(slice(start, None))
+            return
         builder, content = SampleBuilder(self.file.path), bytearray()
         last_key, row = None, -1
 
-        def block() -> Block:
-            return Block.of(builder.samples(), MemoryFile(self.file.path, content))
+        def piece() -> StoredSamples:
+            return StoredSamples.of(builder.samples(), MemoryFile(self.file.path, content))
 
         with TarReader(self.file) as reader:
             try:
@@ -185,23 +132,23 @@ class TarShard(Shard):
                         continue
                     if named[0] != last_key:
                         last_key, row = named[0], row + 1
-                        if len(content) >= _BLOCK_BYTES or len(builder) >= _BLOCK_SAMPLES:
-                            yield block()
+                        if len(content) >= _PIECE_BYTES or len(builder) >= _PIECE_SAMPLES:
+                            yield piece()
                             builder, content = SampleBuilder(self.file.path), bytearray()
                     if row < start:
                         continue
                     builder.add(*named, len(content), member.size if member.link is None else LINK)
-                    if is_wanted(named[1]):
+                    if fields is None or named[1] in fields:
                         check_held(len(content) + member.size, self.file)
                         content += reader.read(member)
             except UnskippableError:
                 raise
             except FormatError as error:
                 if len(builder) > 1:  # The last sample may lack a field.
-                    yield block().take(slice(len(builder) - 1))
+                    yield piece().take(slice(len(builder) - 1))
                 message = self._explained(error)
                 raise FormatError(message, error.path, max(0, row), error.offset) from None
         if row + 1 < start:
             self.confirm(row + 1)
         if len(builder):
-            yield block()
+            yield piece()

@@ -1,6 +1,7 @@
 """The Source over the tars of one split."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 from collections.abc import Generator, Sequence
@@ -9,20 +10,19 @@ import numpy as np
 
 from feedmill.core.columns import Batch
 from feedmill.core.field import Field, Schema, listed, require_columns
-from feedmill.core.fitting import merged_schema
 from feedmill.core.source import Chunk, Source
-from feedmill.errors import FormatError, RowError, SchemaError, warn
+from feedmill.errors import FormatError, RowError, warn
 from feedmill.formats import sampling
-from feedmill.formats.opening import checked, with_sidecars, without_bad_rows
+from feedmill.formats.opening import agreed_schema, checked, with_sidecars, without_bad_rows
 from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.shard import Shard, fitted
 from feedmill.formats.sharded_source import ShardedSource
 from feedmill.formats.sidecar import Sidecar
-from feedmill.formats.webdataset.columns import Layout
+from feedmill.formats.webdataset.columns import ColumnSpec, decode, with_field
 from feedmill.formats.webdataset.fields import JSON, KEY, extension_of
-from feedmill.formats.webdataset.samples import OFFSET, Samples, joined
-from feedmill.formats.webdataset.shard import Block, TarShard
-from feedmill.formats.webdataset.survey import Survey, inferred_layout, survey_of
+from feedmill.formats.webdataset.samples import OFFSET, Samples, StoredSamples, joined
+from feedmill.formats.webdataset.shard import TarShard
+from feedmill.formats.webdataset.survey import SampleSurvey, inferred_columns, survey_of
 from feedmill.kernels.codes import Ints
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage.files import File
@@ -33,94 +33,85 @@ from feedmill.storage.unpacked import check_room, has_unpacked_copy
 
 def read(request: ReadRequest) -> Source:
     shards = checked(list(itertools.starmap(TarShard, with_sidecars(request))), request)
-    return without_bad_rows(WebDatasetSource(shards, _layout(request, shards)), request)
+    specs = _written_columns(shards, request) or _surveyed_columns(shards, request)
+    # The parts of a JSON field are the columns, and its text comes on request.
+    split_up = {name.partition("/")[0] for name in specs} - specs.keys()
+    on_request = {
+        name: Field(str)
+        for name in request.columns or ()
+        if name in split_up and extension_of(name) in JSON
+    }
+    for name, field in (on_request | request.schema).items():
+        specs[name] = with_field(name, specs.get(name), field)
+    if KEY in (request.columns or specs):
+        specs[KEY] = ColumnSpec(Field(str), ())
+    require_columns(request.columns or (), [*specs, KEY])
+    specs = {name: specs[name] for name in request.columns or specs}
+    return without_bad_rows(WebDatasetSource(shards, specs, request.columns is None), request)
 
 
-def _layout(request: ReadRequest, shards: Sequence[TarShard]) -> Layout:
-    layout = _written_layout(shards, request) or _surveyed_layout(shards, request)
-    for name in request.columns or ():
-        if name == KEY:
-            layout.schema[KEY] = Field(str)
-        elif name not in layout.schema and name in layout.known and extension_of(name) in JSON:
-            layout.adopt(name, Field(str))  # Its parts are the columns, and its text is on request.
-    for name, field in request.schema.items():
-        if name != KEY:
-            layout.adopt(name, field)
-    require_columns(request.columns or (), [*layout.schema, KEY])
-    layout.schema = {name: layout.schema[name] for name in request.columns or layout.schema}
-    layout.is_strict = request.columns is None
-    return layout
-
-
-def _written_layout(shards: Sequence[TarShard], request: ReadRequest) -> Layout | None:
-    sidecars = list({id(shard.sidecar): shard.sidecar for shard in shards}.values())
-    if not all(sidecars):
-        return None
-    layout, schemas = Layout(), []
-    for sidecar in filter(None, sidecars):
-        schemas.append(sidecar.schema)
-        for name, group in _written_fields(sidecar).items():
-            if layout.fields.setdefault(name, group) != group:
-                return None
-            layout.known.update(group, [name])
-    try:
-        layout.schema = merged_schema(schemas)
-    except SchemaError as error:
-        raise SchemaError(f"the files at {request.place.path} disagree about {error}") from None
-    return layout
+def _written_columns(shards: Sequence[TarShard], request: ReadRequest) -> dict[str, ColumnSpec]:
+    """Nothing, unless every shard has a sidecar and they agree on the fields."""
+    sidecars = {id(shard.sidecar): shard.sidecar for shard in shards}.values()
+    pairs = {pair for sidecar in sidecars if sidecar for pair in _written_fields(sidecar).items()}
+    if not all(sidecars) or len(groups := dict(pairs)) < len(pairs):
+        return {}
+    schema = agreed_schema(shards, dataclasses.replace(request, columns=None))
+    return {name: ColumnSpec(field, groups.get(name, ())) for name, field in schema.items()}
 
 
 def _written_fields(sidecar: Sidecar) -> dict[str, tuple[str, ...]]:
-    try:
+    with contextlib.suppress(KeyError, TypeError):
         groups = {n: tuple(sidecar.details["fields"][n]) for n in sidecar.schema if n != KEY}
-        if all(group and set(map(type, group)) == {str} for group in groups.values()):
+        if all(set(map(type, group)) == {str} for group in groups.values()):
             return groups
-    except (KeyError, TypeError):
-        pass
     message = "the sidecar does not say which fields hold the columns. Restore it, or delete it."
     raise FormatError(message, sidecar.path)
 
 
-def _surveyed_layout(shards: Sequence[TarShard], request: ReadRequest) -> Layout:
+def _surveyed_columns(shards: Sequence[TarShard], request: ReadRequest) -> dict[str, ColumnSpec]:
     parts, is_sample = sampling.survey(shards, (), survey_of)
-    survey = Survey()
+    survey, path = SampleSurvey(), request.place.path
     for part in parts:
-        survey.merge(part)
+        survey.merge_json(part)
     if not survey.samples and not request.schema:
         raise FormatError(
             "there are no samples here. A WebDataset shard is a tar of files that are named "
             "KEY.FIELD, such as 0001.jpg and 0001.cls.",
-            request.place.path,
+            path,
         )
     if survey.scattered_key is not None:
         warn(
-            f"{request.place.path}: the files of {survey.scattered_key!r} do not follow each other "
-            "in their tar, so they are separate samples, which each lack fields. Pack them again "
-            "with `tar --sort=name`."
+            f"{path}: the files of {survey.scattered_key!r} do not follow each other in their "
+            "tar, so they are separate samples, which each lack fields. Pack them again with "
+            "`tar --sort=name`."
         )
-    layout, reasons = inferred_layout(survey, is_sample)
-    for name in sorted(layout.as_stored - request.schema.keys()):
-        broken = sum(survey.undecodable[field] for field in layout.fields[name])
-        if broken and layout.schema[name].dtype is bytes and name in (request.columns or [name]):
+    specs, reasons = inferred_columns(survey, is_sample)
+    for name, (field, fields, form) in specs.items():
+        is_wanted = name not in request.schema and name in (request.columns or specs)
+        broken = sum(survey.undecodable[one] for one in fields)
+        if is_wanted and broken and form == "stored" and field.dtype is bytes:
             warn(
-                f"{request.place.path}: column {name!r} is left as bytes, since {broken:,} of its "
-                "files cannot be decoded as their extension says. If that is meant, pass "
-                f"schema={{{name!r}: {layout.schema[name]!r}}}."
+                f"{path}: column {name!r} is left as bytes, since {broken:,} of its files cannot "
+                "be decoded as their extension says. If that is meant, pass "
+                f"schema={{{name!r}: {field!r}}}."
             )
     request.decisions.reasons["layout"] = (
         f"WebDataset samples, of the fields {listed(sorted(survey.present), 12)}"
         + f", judged by {survey.samples:,} of them" * is_sample
     )
     request.decisions.reasons |= {f"column {name}": why for name, why in reasons.items()}
-    return layout
+    return specs
 
 
 class WebDatasetSource(ShardedSource):
     shards: Sequence[TarShard]
 
-    def __init__(self, shards: Sequence[TarShard], layout: Layout) -> None:
-        super().__init__(shards, layout.schema)
-        self._layout = layout
+    def __init__(
+        self, shards: Sequence[TarShard], specs: dict[str, ColumnSpec], has_all_fields: bool
+    ) -> None:
+        super().__init__(shards, {name: spec.field for name, spec in specs.items()})
+        self._specs, self._has_all_fields = specs, has_all_fields
         self._index: Lazy[Samples] = Lazy()
 
     @functools.cached_property
@@ -140,13 +131,17 @@ class WebDatasetSource(ShardedSource):
             check_room(packed, shards[0].file.path)
         return joined(parts)
 
+    def _decode(self, stored: StoredSamples, columns: Sequence[str]) -> Batch:
+        is_strict = self._has_all_fields and len(columns) == len(self._specs)
+        return decode(stored, {name: self._specs[name] for name in columns}, is_strict)
+
     def take(self, indices: Ints, columns: Sequence[str]) -> Batch:
         if not len(indices):
             return fitted({}, {name: self.schema[name] for name in columns}, 0)
         samples = self._index.get(self._build_index).take(indices)
         which = np.searchsorted(self.first_rows(), indices, "right") - 1
         try:
-            return self._layout.batch(Block(samples, self._contents, which), columns)
+            return self._decode(StoredSamples(samples, self._contents, which), columns)
         except RowError as error:
             raise error.at(*self.origin(int(indices[error.row]))) from None
 
@@ -154,15 +149,15 @@ class WebDatasetSource(ShardedSource):
         self, shard: Shard, start: int, schema: Schema, batch_size: int, given: int
     ) -> Generator[Chunk]:
         assert isinstance(shard, TarShard)
-        columns = list(schema)
 
-        def read(block: Block, first: int, begin: int, stop: int) -> Batch:
+        def read(piece: StoredSamples, first: int, begin: int, stop: int) -> Batch:
             try:
-                return self._layout.batch(block.take(slice(begin, stop)), columns)
+                return self._decode(piece.take(slice(begin, stop)), list(schema))
             except RowError as error:
                 raise error.at(shard.file.path, first + begin + error.row) from None
 
-        with contextlib.closing(shard.blocks(start, self._layout.fields_of(columns))) as blocks:
-            for block in blocks:
-                yield Chunk(block.samples.rows, functools.partial(read, block, start))
-                start += block.samples.rows
+        wanted = {field for name in schema for field in self._specs[name].fields}
+        with contextlib.closing(shard.pieces(start, wanted)) as pieces:
+            for piece in pieces:
+                yield Chunk(piece.samples.rows, functools.partial(read, piece, start))
+                start += piece.samples.rows

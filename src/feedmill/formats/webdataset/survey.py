@@ -4,304 +4,250 @@ import contextlib
 import dataclasses
 import functools
 import json
-from collections import Counter
-from collections.abc import Generator, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Generator
 from typing import Any
 
 import numpy as np
 
-from feedmill import limits
 from feedmill.codecs import images
+from feedmill.core.columns import innermost
 from feedmill.core.decoding import common_field
-from feedmill.core.field import IMAGE_ENCODINGS, Field, Shape
+from feedmill.core.field import IMAGE_ENCODINGS, Field
 from feedmill.core.fitting import field_of, or_missing, widened
 from feedmill.errors import SchemaError
+from feedmill.formats.sidecar import field_from_json, field_to_json
 from feedmill.formats.webdataset import fields
-from feedmill.formats.webdataset.columns import Layout
-from feedmill.formats.webdataset.fields import DECODERS, IMAGES, INTEGERS, PHOTOS
-from feedmill.formats.webdataset.samples import FIELD, LINK, SIZE, Samples
-from feedmill.formats.webdataset.shard import Block, TarShard
-from feedmill.storage.bombs import LimitError
+from feedmill.formats.webdataset.columns import ColumnSpec
+from feedmill.formats.webdataset.fields import DECODERS, IMAGES, MALFORMED, PHOTOS
+from feedmill.formats.webdataset.samples import FIELD, LINK, SIZE, Members, Samples, StoredSamples
+from feedmill.formats.webdataset.shard import TarShard
 from feedmill.storage.cache import CacheEntry
 
 _MOST_KEYS = 1000  # An object with more serves as a dictionary, and stays one column.
 _PIECE_BYTES = 8 << 20
 _HEADER_BYTES = 1024  # What a member takes in a tar besides its content, about.
-_OTHER = "other"  # The type of a value that no column of numbers or text can hold.
-_TYPES = {bool: "bool", float: "float64", str: "str", bytes: "bytes"}
 
 
 @dataclasses.dataclass
-class Seen:
-    """The values of one column, of one shard or of several."""
-
+class ColumnSurvey:
     count: int = 0  # Nulls are not counted.
-    # By family ("image", "array" or "value"), type and rank: the sides that all of those share.
-    shapes: dict[str, Shape] = dataclasses.field(default_factory=dict)
+    types: set[Field | None] = dataclasses.field(default_factory=set)  # None if no Field fits.
+    extremes: list[int] = dataclasses.field(default_factory=list)  # Of plain whole numbers.
+    has_empty_lists: bool = False  # Where they were all that a piece had, so no type shows them.
 
-    def note(self, kind: str, shape: Shape, count: int = 1) -> None:
-        self.count += count
-        if (known := self.shapes.setdefault(kind, shape)) != shape:
-            self.shapes[kind] = tuple(
-                a if a == b else None for a, b in zip(known, shape, strict=True)
-            )
+    def add(self, values: list[Any]) -> None:
+        self.count += len(values)
+        if all(type(value) is list and not value for value in values):
+            self.has_empty_lists |= bool(values)
+            return
+        try:
+            if isinstance(values[0], images.Header):
+                self.types.add(common_field(values))
+            elif isinstance(values[0], np.ndarray):
+                unlike = {(array.dtype, array.shape): array for array in values}.values()
+                self.types.add(_widest({field_of(array[None]) for array in unlike}))
+            else:
+                field = field_of(column := fields.column_of(values))
+                if (flat := innermost(column)).dtype.kind in "iu":
+                    self.extremes += int(flat.min(initial=0)), int(flat.max(initial=0))
+                    field = Field("int64", field.shape)
+                self.types.add(field)
+        except MALFORMED:
+            self.types.add(None)
 
-    def merge(self, other: "Seen") -> None:
+    def merge(self, other: "ColumnSurvey") -> None:
         self.count += other.count
-        for kind, shape in other.shapes.items():
-            self.note(kind, tuple(shape), 0)
+        self.types |= other.types
+        self.extremes += other.extremes
+        self.has_empty_lists |= other.has_empty_lists
+
+    def field(self, is_sample: bool) -> Field | None:
+        if seen := [field for field in self.types if field and field.encoding]:
+            rows: list[Any] = [(f.encoding, f.dtype.name, *(*f.shape, 1)[:3]) for f in seen]
+            return common_field(map(images.Header._make, rows), is_sample)
+        if not self.types:
+            return Field(str, (None,) * self.has_empty_lists)
+        if (field := _widest(self.types)) is None or (self.has_empty_lists and not field.shape):
+            return None
+        low, high = min(self.extremes, default=0), max(self.extremes, default=0)
+        if field.dtype == np.float64:
+            return field if max(high, -low) <= 2**53 else None
+        return field if high < 2**63 else Field("uint64", field.shape) if low >= 0 else None
 
 
-class Survey:
+def _widest(types: set[Field | None]) -> Field | None:
+    """Unlike `widened`, it makes no number of a boolean, and no list of a single value."""
+    if None not in types and len({(t.dtype == bool, len(t.shape)) for t in types if t}) <= 1:
+        with contextlib.suppress(SchemaError):
+            return functools.reduce(widened, filter(None, types))
+    return None
+
+
+class SampleSurvey:
     def __init__(self) -> None:
-        self.samples = 0
-        self.bytes = 0
+        self.samples = self.size = 0
         self.present: Counter[str] = Counter()  # By field, like the next two.
         self.undecodable: Counter[str] = Counter()
-        self.columns: dict[str, dict[str, Seen]] = {}
+        self.columns: dict[str, dict[str, ColumnSurvey]] = defaultdict(dict)
         self.has_several_photos = False  # In one sample.
         self.scattered_key: str | None = None  # One whose members do not lie together.
 
-    def add(self, block: Block) -> None:
-        samples = block.samples
+    def add(self, stored: StoredSamples) -> None:
+        samples = stored.samples
         table, rows = samples.table, samples.row_of_each_member()
         self.samples += samples.rows
-        self.bytes += int(table[:, SIZE].sum()) + _HEADER_BYTES * len(table)
-        is_photo = np.array([field in PHOTOS for field in samples.fields], bool)[table[:, FIELD]]
-        self.has_several_photos |= bool((np.diff(rows[is_photo]) == 0).any())
+        self.size += int((table[:, SIZE] + _HEADER_BYTES).sum())
+        self.has_several_photos |= bool((np.diff(rows[samples.is_in(PHOTOS)]) == 0).any())
         for number in np.unique(table[:, FIELD]).tolist():
-            field, members = samples.fields[number], np.flatnonzero(table[:, FIELD] == number)
-            self.present[field] += len(np.unique(rows[members]))
-            if fields.extension_of(field) not in (*DECODERS, *IMAGES):
-                continue
-            members = members[table[members, SIZE] != LINK]
-            blobs = block.contents(members, rows[members])
-            unpack = fields.Unpacker(blobs) if fields.is_packed(field) else bytes
-            for member, blob in zip(members.tolist(), blobs, strict=True):
-                try:
-                    self._look(field, unpack(blob))
-                except LimitError as error:
-                    name = block.member_name(member, rows[member])
-                    raise fields.placed(error, block.files[0].path, name) from None
-                except fields.MALFORMED:
-                    self.undecodable[field] += 1
+            field, is_own = samples.fields[number], table[:, FIELD] == number
+            self.present[field] += len(np.unique(rows[is_own]))
+            if fields.extension_of(field) in (*DECODERS, *IMAGES):
+                self._add_field(field, Members(stored, is_own & (table[:, SIZE] != LINK)))
 
-    def _look(self, field: str, blob: bytes) -> None:
-        columns, extension = self.columns.setdefault(field, {}), fields.extension_of(field)
-        if extension in IMAGES:
-            if (header := images.header_of(blob)) is None:
-                raise ValueError
-            kind = f"image {header.encoding} {header.dtype} {header.channels}"
-            columns.setdefault(field, Seen()).note(kind, (header.height, header.width))
-            return
-        for name, value in fields.leaves(field, DECODERS[extension](blob)).items():
-            if name not in columns and len(columns) > _MOST_KEYS:
-                continue
-            seen = columns.setdefault(name, Seen())
-            if isinstance(value, np.ndarray):
-                dtype = field_of(value.reshape(-1)).dtype
-                seen.note(f"array {_TYPES.get(dtype, dtype)} {value.ndim}", value.shape)
-            elif value is not None:
-                seen.count += 1
-                for type_name, depth in _types_in(value):
-                    seen.note(f"value {type_name} {depth}", (None,) * depth, 0)
+    def _add_field(self, field: str, members: Members) -> None:
+        blobs, parts = members.contents(), defaultdict[str, list[Any]](list)
+        unpack = fields.Gunzip(blobs) if fields.is_gzipped(field) else bytes
+        decode = DECODERS.get(fields.extension_of(field), _header)
+        for place, blob in enumerate(blobs):
+            try:
+                for name, value in fields.leaves(field, decode(unpack(blob))).items():
+                    parts[name] += [value] * (value is not None)
+            except MALFORMED as error:
+                members.raise_if_limit(error, place)
+                self.undecodable[field] += 1
+        for name, values in parts.items():
+            if len(self.columns[field]) <= _MOST_KEYS:
+                self.columns[field].setdefault(name, ColumnSurvey()).add(values)
 
-    def merge(self, other: "Survey") -> None:
-        self.samples += other.samples
-        self.bytes += other.bytes
-        self.present += other.present
-        self.undecodable += other.undecodable
-        self.has_several_photos |= other.has_several_photos
-        self.scattered_key = self.scattered_key or other.scattered_key
-        for field, columns in other.columns.items():
-            for name, seen in columns.items():
-                self.columns.setdefault(field, {}).setdefault(name, Seen()).merge(seen)
+    def to_json(self) -> bytes:
+        def plain(seen: ColumnSurvey) -> dict[str, Any]:
+            return vars(seen) | {"types": [t and field_to_json(t) for t in seen.types]}
 
-    def to_bytes(self) -> bytes:
-        return json.dumps(vars(self), default=vars).encode()
+        return json.dumps(vars(self), default=plain).encode()
 
-    @classmethod
-    def from_bytes(cls, stored: bytes) -> "Survey":
-        survey = cls()
-        vars(survey).update(json.loads(stored))
-        survey.present, survey.undecodable = Counter(survey.present), Counter(survey.undecodable)
-        plain: Any = survey.columns
-        survey.columns = {
-            f: {n: Seen(**seen) for n, seen in own.items()} for f, own in plain.items()
-        }
-        return survey
+    def merge_json(self, other: dict[str, Any]) -> None:
+        self.samples += other["samples"]
+        self.present.update(other["present"])
+        self.undecodable.update(other["undecodable"])
+        self.has_several_photos |= other["has_several_photos"]
+        self.scattered_key = self.scattered_key or other["scattered_key"]
+        for field, columns in other["columns"].items():
+            for name, own in columns.items():
+                types = {t and field_from_json(t) for t in own["types"]}
+                seen = ColumnSurvey(**own | {"types": types})
+                self.columns[field].setdefault(name, ColumnSurvey()).merge(seen)
 
 
-def _types_in(value: Any) -> set[tuple[str, int]]:
-    """Each type with the depth of lists that it lies at. An empty list has the type "any"."""
-    found, level = set(), [value]
-    for depth in range(limits.RANK - 1):
-        for kind in set(map(type, level)) - {list, int}:
-            found.add((_TYPES.get(kind, _OTHER), depth))
-        if integers := [item for item in level if type(item) is int]:
-            reach = max(max(integers), ~min(integers))
-            found.add(
-                ("int" if reach <= 2**53 else "int64" if reach < 2**63 else _wide(integers), depth)
-            )
-        lists = [item for item in level if type(item) is list]
-        if not (level := [item for inner in lists for item in inner]):
-            return found | ({("any", depth + 1)} if lists else set())
-    return {(_OTHER, 0)}
+def _header(blob: bytes) -> images.Header:
+    if (header := images.header_of(blob)) is None:
+        raise ValueError
+    return header
 
 
-def _wide(integers: list[int]) -> str:
-    return "uint64" if min(integers) >= 0 and max(integers) < 2**64 else _OTHER
-
-
-def survey_of(shard: TarShard, most_bytes: int | None) -> Survey:
-    """What a shard's samples hold: all of them, or about so many bytes."""
+def survey_of(shard: TarShard, most_bytes: int | None) -> dict[str, Any]:
+    """For `merge_json`, what a shard's samples hold: all of them, or about so many bytes."""
 
     def compute() -> bytes:
-        survey, fields_by_key = Survey(), dict[str, set[str]]()
-        with contextlib.closing(_looked_at(shard, most_bytes)) as blocks:
-            for block in blocks:
-                survey.add(block)
+        survey, fields_by_key = SampleSurvey(), dict[str, set[str]]()
+        with contextlib.closing(_pieces(shard, most_bytes)) as pieces:
+            for piece in pieces:
+                survey.add(piece)
                 survey.scattered_key = survey.scattered_key or _scattered(
-                    block.samples, fields_by_key
+                    piece.samples, fields_by_key
                 )
-                if shard.is_streamed and most_bytes is not None and survey.bytes >= most_bytes:
+                if shard.is_streamed and most_bytes is not None and survey.size >= most_bytes:
                     break
-        return survey.to_bytes()
+        return survey.to_json()
 
     kind = f"fields-{most_bytes or 'all'}{'-intact' * shard.is_damaged}"
-    stored = CacheEntry([shard.file], kind, version=1).get_or_compute(compute)
-    survey = Survey.from_bytes(bytes(stored))
+    found = json.loads(bytes(CacheEntry([shard.file], kind, version=2).get_or_compute(compute)))
     if most_bytes is None and not shard.is_damaged:
-        shard.confirm(survey.samples)
-    shard.sample_size = survey.bytes // max(1, survey.samples)
-    return survey
+        shard.confirm(found["samples"])
+    shard.sample_size = found["size"] // max(1, found["samples"])
+    return dict(found)
 
 
-def _looked_at(shard: TarShard, most_bytes: int | None) -> Generator[Block]:
-    if shard.is_streamed:
-        yield from shard.blocks(0, None)
-        return
-    block = shard.whole()
-    block = block.take(slice(block.samples.rows - len(shard.bad_rows)))
-    if not block.samples.rows:
-        return
-    table, firsts = block.samples.table, block.samples.members.offsets[:-1]
-    sizes = np.add.reduceat(table[:, SIZE] + _HEADER_BYTES, firsts)
-    rows = np.arange(len(sizes))
-    if most_bytes is not None:
-        # The index tells which fields each sample has, so one of every sort is among those seen.
-        # A sum of such roots differs for each set of fields.
-        sorts = np.add.reduceat(np.sqrt(table[:, FIELD] + np.pi), firsts).round(9)
-        odd = np.unique(sorts, return_index=True)[1][:_MOST_KEYS]
-        rows = np.union1d(rows[np.cumsum(sizes) - sizes < most_bytes], odd)
-    pieces = np.flatnonzero(np.diff(np.cumsum(sizes[rows]) // _PIECE_BYTES)) + 1
-    yield from map(block.take, np.split(rows, pieces))
+def _pieces(shard: TarShard, most_bytes: int | None) -> Generator[StoredSamples]:
+    for stored in shard.pieces(0, None):
+        samples = stored.samples
+        rows = np.arange(samples.rows - len(shard.bad_rows))
+        owners = samples.row_of_each_member()
+        sizes = np.bincount(owners, samples.table[:, SIZE] + _HEADER_BYTES)
+        if most_bytes is not None and not shard.is_streamed:
+            # The index tells of samples that have a rare field or lack one, so some are seen.
+            rare = owners[np.unique(samples.table[:, FIELD], return_index=True)[1]]
+            odd = np.unique(samples.members.lengths, return_index=True)[1]
+            is_early = (np.cumsum(sizes) - sizes)[rows] < most_bytes
+            rows = rows[is_early | np.isin(rows, rare[:_MOST_KEYS]) | np.isin(rows, odd)]
+        cuts = np.flatnonzero(np.diff(np.cumsum(sizes[rows]) // _PIECE_BYTES)) + 1
+        yield from map(stored.take, np.split(rows, cuts))
 
 
 def _scattered(samples: Samples, fields_by_key: dict[str, set[str]]) -> str | None:
     """A key that comes again with other fields. Keys that merely repeat are harmless."""
-    names = [samples.fields[number] for number in samples.table[:, FIELD].tolist()]
-    bounds = samples.members.offsets.tolist()
-    for key, first, stop in zip(samples.key_texts(), bounds, bounds[1:], strict=False):
-        own = set(names[first:stop])
-        if own.isdisjoint(fields_by_key.setdefault(key, own)):
+    for key, own in samples.named():
+        if fields_by_key.setdefault(key, set(own)).isdisjoint(own):
             return key
     return None
 
 
-def inferred_layout(survey: Survey, is_sample: bool) -> tuple[Layout, dict[str, str]]:
+def inferred_columns(
+    survey: SampleSurvey, is_sample: bool
+) -> tuple[dict[str, ColumnSpec], dict[str, str]]:
     """The columns, and a reason for each decision that is worth telling."""
-    layout, reasons = Layout(), {}
-    photos = [field for field in PHOTOS if field in survey.present]
-    image_fields = PHOTOS if not survey.has_several_photos else (photos[0],)
-    groups: dict[str, tuple[str, ...]] = {}
-    for field in sorted(survey.present):
-        if field in image_fields and "image" not in survey.present:
-            groups["image"] = image_fields
-        else:
-            groups["label" if field == "cls" and "label" not in survey.present else field] = (
-                field,
-            )
-    if survey.has_several_photos and "image" in groups:
-        reasons["image"] = f"the {photos[0]} field; the other pictures keep their fields' names"
-    for name, group in sorted(groups.items(), key=lambda g: (g[0] != "image", g[0] != "label")):
+    specs, reasons = dict[str, ColumnSpec](), {}
+    for name, group in _groups(survey).items():
         present = sum(survey.present[field] for field in group)
         broken = sum(survey.undecodable[field] for field in group)
         extension = fields.extension_of(group[0])
-        columns = _columns_of(survey, name, group)
-        found = {key: _field(seen, is_sample) for key, seen in columns.items()}
-        is_whole = len(columns) > _MOST_KEYS or not columns or 2 * broken > present
-        if is_whole or (None in found.values() and extension not in fields.JSON):
-            is_text = extension in INTEGERS or (extension in fields.JSON and 2 * broken <= present)
-            columns, found = (
-                {name: Seen(present - broken)},
-                {name: Field(str if is_text else bytes)},
-            )
-            layout.as_stored.add(name)
+        found = _found_in(survey, name, group, is_sample)
+        is_mixed = any(field is None for field, _ in found.values())
+        is_json = extension in fields.JSON and 2 * broken <= present
+        is_stored = not 0 < len(found) <= _MOST_KEYS or 2 * broken > present
+        if is_stored := is_stored or (is_mixed and not is_json):
+            is_text = is_json or extension in fields.INTEGERS
+            found = {name: (Field(str if is_text else bytes), present - broken)}
             if extension in fields.PICKLES:
                 reasons[name] = "bytes, since unpickling could run code"
             elif extension in (*DECODERS, *IMAGES):
                 reasons[name] = f"left as it is stored, since it makes no columns as {extension}"
-        for key, own in found.items():
+        for key, (own, count) in found.items():
+            field = own or Field(str)
             if own is None:
-                layout.as_json.add(key)
                 reasons[key] = "JSON text, since no one type holds its values"
-            own = own or Field(str)
-            if (lacking := survey.samples - columns[key].count - broken) > 0:
-                own = _or_missing(own)
+            if (lacking := survey.samples - count - broken) > 0:
+                field = _or_missing(field)
                 if key == name:
                     reasons[key] = f"{lacking:,} of {survey.samples:,} samples lack it: empty rows"
-            layout.schema[key], layout.fields[key] = own, group
-        layout.known.update(group, survey.columns.get(group[0], ()))
-    return layout, reasons
+            specs[key] = ColumnSpec(field, group, "decoded" if own and not is_stored else "stored")
+    if survey.has_several_photos and "image" in specs:
+        reasons["image"] = f"the {specs['image'].fields[0]} field; other pictures keep their names"
+    return specs, reasons
 
 
-def _columns_of(survey: Survey, name: str, group: Iterable[str]) -> dict[str, Seen]:
-    columns: dict[str, Seen] = {}
+def _groups(survey: SampleSurvey) -> dict[str, tuple[str, ...]]:
+    """Each field under its own name, but for those of `image` and `label`, which come first."""
+    groups: dict[str, tuple[str, ...]] = {}
+    if (photos := [f for f in PHOTOS if f in survey.present]) and "image" not in survey.present:
+        groups["image"] = (photos[0],) if survey.has_several_photos else PHOTOS
+    if "cls" in survey.present and "label" not in survey.present:
+        groups["label"] = ("cls",)
+    return groups | {f: (f,) for f in sorted(set(survey.present).difference(*groups.values()))}
+
+
+def _found_in(
+    survey: SampleSurvey, name: str, group: tuple[str, ...], is_sample: bool
+) -> dict[str, tuple[Field | None, int]]:
+    """For each column that some fields hold, its Field if it has one, and its number of values."""
+    columns = defaultdict[str, ColumnSurvey](ColumnSurvey)
     for field in group:
-        for key, seen in survey.columns.get(field, {}).items():
-            columns.setdefault(name if key == field else key, Seen()).merge(seen)
+        for key, seen in survey.columns[field].items():
+            columns[name if key == field else key].merge(seen)
     # A null or an empty list in the place of an object is no column of its own.
     parents = {key[:at] for key in columns for at, letter in enumerate(key) if letter == "/"}
-    return {
-        key: seen
-        for key, seen in columns.items()
-        if key not in parents or any(not kind.startswith("value any") for kind in seen.shapes)
-    }
-
-
-def _field(seen: Seen, is_sample: bool) -> Field | None:
-    """None if no one Field holds the values."""
-    kinds = [(*kind.split(), shape) for kind, shape in seen.shapes.items()]
-    if not kinds:
-        return Field(str)
-    if kinds[0][0] == "image":
-        return _image_field(seen, is_sample)
-    typed: list[Any] = [kind for kind in kinds if kind[1] != "any"]
-    depth = max(len(kind[-1]) for kind in kinds)
-    types = {kind[1] for kind in typed}
-    if _OTHER in types or any(len(kind[-1]) != depth for kind in typed):
-        return None
-    if kinds[0][0] == "array":
-        dtypes = {"str": str, "bytes": bytes}
-        try:
-            return functools.reduce(widened, (Field(dtypes.get(k[1], k[1]), k[-1]) for k in typed))
-        except (SchemaError, ValueError):
-            return None
-    if types & {"int64", "uint64", "float64"}:
-        types.discard("int")  # Each of those holds the small integers exactly.
-    if len(types) > 1:
-        return None
-    only = types.pop() if types else "str"
-    return Field({"int": "int64", "str": str, "bytes": bytes}.get(only, only), (None,) * depth)
-
-
-def _image_field(seen: Seen, is_sample: bool) -> Field:
-    headers = []
-    for kind, (height, width) in seen.shapes.items():
-        _, encoding, dtype, channels = kind.split()
-        headers.append(images.Header(encoding, dtype, height or 0, width or 0, int(channels)))
-    return common_field(headers, is_sample or any(None in sides for sides in seen.shapes.values()))
+    kept = (pair for pair in columns.items() if pair[1].types or pair[0] not in parents)
+    return {key: (seen.field(is_sample), seen.count) for key, seen in kept}
 
 
 def _or_missing(field: Field) -> Field:

@@ -157,7 +157,7 @@ def _field_names(schema: Schema) -> dict[str, tuple[str, ...]]:
 
 
 def _named(name: str, stem: str, field: Field) -> tuple[str, ...]:
-    extension = "" if fields.is_packed(stem) else fields.extension_of(stem)
+    extension = "" if fields.is_gzipped(stem) else fields.extension_of(stem)
 
     def ending(usual: Sequence[str], last: str) -> tuple[str]:
         return (stem,) if extension in usual else (f"{stem}.{last}",)
