@@ -286,6 +286,21 @@ def test_a_missing_shard(tmp_path, format):
     assert rows_of(opened(format, [files[0], files[2]])[:]) == others
 
 
+@pytest.mark.parametrize("format", SHARDED)
+def test_a_gap_in_numbers_with_no_total(tmp_path, format):
+    _, files = make(format, tmp_path, 3)
+    (folder := tmp_path / "plain").mkdir()
+    suffix = files[0].suffix.partition("-")[0]
+    paths = [folder / f"shard-{n:06}{suffix}" for n in range(3)]
+    for file, path in zip(files, paths, strict=True):
+        shutil.copy(file, path)
+    assert len(opened(format, folder)) == 60
+    paths.pop(1).unlink()
+    with pytest.warns(FeedmillWarning, match=r"shard-000001\.\w+ is not among"):
+        assert len(opened(format, folder)) == 40
+    assert len(opened(format, paths)) == 40
+
+
 @pytest.mark.parametrize("format", WITH_SIDECARS)
 def test_a_sidecar_that_does_not_fit(tmp_path, format):
     sample, files = make(format, tmp_path / "old", shards_for(format))

@@ -93,3 +93,18 @@ def test_a_set_of_shards_must_be_whole_and_alone():
         shards.check_complete(["a-00000-of-00003", "a-00002-of-00003"])
     with pytest.raises(FormatError, match="a set of 1 shards and one of 2"):
         shards.check_complete(["a-0-of-1", "a-0-of-2", "a-1-of-2"])
+
+
+@pytest.mark.parametrize(
+    ("names", "gap"),
+    [
+        ("s-000.tar s-003.tar s-005.tar", ("s-001.tar", 3)),
+        ("d/0007.jsonl.gz d/0009.jsonl.gz", ("d/0008.jsonl.gz", 1)),
+        ("s-001.tar s-002.tar t-004.tar", None),
+        ("sales-2019.csv sales-2021.csv", None),
+        ("part-00000-ab.c000.snappy.parquet part-00002-ab.c000.snappy.parquet", None),
+        ("a-00000-of-00001.csv a-00000-of-00003.csv", None),
+    ],
+)
+def test_a_gap_among_numbers_with_no_total(names, gap):
+    assert shards.first_gap(names.split()) == gap

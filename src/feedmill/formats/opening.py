@@ -28,7 +28,7 @@ from feedmill.formats.sidecar import Sidecar, read_sidecar
 from feedmill.pipeline.workers import ordered_map
 from feedmill.storage import cache
 from feedmill.storage.files import File, UnskippableError
-from feedmill.storage.shards import check_complete
+from feedmill.storage.shards import check_complete, first_gap
 
 S = TypeVar("S", bound=Shard)
 Described: TypeAlias = list[tuple[File, Sidecar | None]]
@@ -96,7 +96,19 @@ def with_sidecars(request: ReadRequest) -> Described:
             f"their names say that they may not belong together, such as {pair[0].path} and "
             f"{pair[1].path}. To say which are meant, give a list of them, a glob or pattern=."
         )
+    warn_of_gap(request)
     return described
+
+
+def warn_of_gap(request: ReadRequest) -> None:
+    """Where the files' numbers name no total, a gap may be meant, so it is no damage."""
+    is_listed = request.place.kind == "list" or isinstance(request.splits, AnnotatedSplits)
+    if not is_listed and (gap := first_gap(file.path for file in request.files)):
+        warn(
+            f"{request.place.path}: the files are numbered, but {gap[0]} is not among them"
+            f"{f', nor are {gap[1] - 1:,} more' * (gap[1] > 1)}. If none is lost, pass a list of "
+            "the files."
+        )
 
 
 def checked(shards: Sequence[S], request: ReadRequest, *, may_drop: bool = True) -> list[S]:

@@ -183,7 +183,7 @@ def test_an_unsorted_tar_is_said_aloud(tmp_path):
         assert len(fm.open(path)) == 4
 
 
-@pytest.mark.parametrize("late", [{"9.txt": b"a"}, {"9.json": {"a": 1, "b": 2}}, {"9.json": 5}])
+@pytest.mark.parametrize("late", [{"9.txt": b"a"}, {"9.json": {"a": 1, "b": 2}}])
 def test_what_a_sample_of_the_shards_did_not_show_is_not_dropped(tmp_path, monkeypatch, late):
     monkeypatch.setattr(sampling, "WHOLE_BYTES", 0)
     monkeypatch.setattr(sampling, "SAMPLE_BYTES", 1)
@@ -195,6 +195,9 @@ def test_what_a_sample_of_the_shards_did_not_show_is_not_dropped(tmp_path, monke
     advice = str(caught.value).partition("schema=")[2].partition(", or choose")[0]
     assert len(read(tmp_path, schema=eval(advice, {"Field": fm.Field}))) == 3
     assert read(tmp_path, columns=["label"]) == {"label": [0, 9]}
+    pack(tmp_path / "1.tar", {"9.cls": 9, "9.json": 5})
+    with pytest.raises(fm.SchemaError, match="no column for json in"):
+        read(tmp_path, schema={"json/a": fm.Field("int64", (None,))})
 
 
 @pytest.mark.parametrize("shuffle", [False, True, "blocks"])

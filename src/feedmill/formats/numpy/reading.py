@@ -27,7 +27,7 @@ from feedmill.formats.numpy.columns import (
     varying_axes,
 )
 from feedmill.formats.numpy.finding import CLASS_KEYS, arrays_in
-from feedmill.formats.opening import Described, check_fit, checked, sidecars_of
+from feedmill.formats.opening import Described, check_fit, checked, sidecars_of, warn_of_gap
 from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.shard import Shard
 from feedmill.formats.sharded_source import ShardedSource
@@ -73,6 +73,7 @@ def read(
         return samples.read(request)
     described = sidecars_of(request)
     check_fit(described, request)
+    warn_of_gap(request)
     described = _without_damaged_archives(described, request)
     files = [file for file, _ in described]
     written = [(file, sidecar) for file, sidecar in described if sidecar]
