@@ -117,7 +117,7 @@ def test_a_remote_tfds_folder_opens_without_fetching_its_shards(prepared, cache)
 
 def test_the_missing_package_is_named(prepared, monkeypatch):
     monkeypatch.setitem(sys.modules, PACKAGE, None)
-    with pytest.raises(ImportError, match=r"pip install 'feedmill\[arrayrecord\]'"):
+    with pytest.raises(ImportError, match=r'pip install "\.\[arrayrecord\]"'):
         fm.open(prepared, split="odd")
 
 

@@ -40,7 +40,8 @@ def command(
         from feedmill.tools.viewer.jobs import StillWorkingError
         from feedmill.tools.viewer.library import Library
     except ModuleNotFoundError as error:
-        raise ImportError(f"view needs {error.name}: pip install 'feedmill[view]'") from None
+        remedy = 'In a clone of feedmill, run: pip install ".[view]"'
+        raise ImportError(f"view needs {error.name}. {remedy}") from None
     with server.listen(port) as listener:
         title = redacted(paths[0]) + f" and {len(paths) - 1} more" * (len(paths) > 1)
         splits = openers(paths, split, open_options(**options))

@@ -28,7 +28,8 @@ def reader_class() -> Any:
     except ImportError as error:
         raise ImportError(
             "reading ArrayRecord files needs the array-record package, which exists for Linux and "
-            f"for Macs with Apple silicon: pip install 'feedmill[arrayrecord]' ({error})"
+            f"for Macs with Apple silicon ({error}). "
+            'In a clone of feedmill, run: pip install ".[arrayrecord]"'
         ) from None
     return ArrayRecordReader
 
