@@ -99,7 +99,7 @@ def test_a_set_of_shards_must_be_whole_and_alone():
     ("names", "gap"),
     [
         ("s-000.tar s-003.tar s-005.tar", ("s-001.tar", 3)),
-        ("d/0007.jsonl.gz d/0009.jsonl.gz", ("d/0008.jsonl.gz", 1)),
+        ("d/0001.jsonl.gz d/0003.jsonl.gz", ("d/0002.jsonl.gz", 1)),
         ("s-001.tar s-002.tar t-004.tar", None),
         ("sales-2019.csv sales-2021.csv", None),
         ("part-00000-ab.c000.snappy.parquet part-00002-ab.c000.snappy.parquet", None),

@@ -14,7 +14,7 @@ from feedmill.storage.files import UnskippableError
 _SHARD = re.compile(r"(.*)-([0-9]{1,9})-of-([0-9]{1,9})(?![0-9])(.*)", re.DOTALL)
 _SHARD_HASH = re.compile(r"^-[0-9a-f]{16}(?=\.(parquet|arrow)$)")  # The hub gave each shard one.
 # Padded numbers that end a name: shard-000002.tar, 0002.parquet. Spark's names go on after theirs.
-_COUNTED = re.compile(r"(.*[^0-9]|)([0-9]{3,9})(\.[a-z][a-z0-9.]*)", re.DOTALL)
+_COUNTED = re.compile(r"(.*[^0-9]|)([0-9]{3,9})(\.[a-z][\w.]*)", re.DOTALL)
 _SPEC = re.compile(r"(.*)@([0-9]{1,9})((?:\..*)?)", re.DOTALL)
 
 
@@ -99,7 +99,7 @@ def check_complete(paths: Iterable[str]) -> None:
 def first_gap(paths: Iterable[str]) -> tuple[str, int] | None:
     """Among files that are counted with no total: the first that is absent, and how many are.
 
-    Only numbers that start with zeros count, since others may be years or dates.
+    A count starts at 0 or 1. Other numbers may be years or ids.
     """
     sets: dict[tuple[str, int, str], set[int]] = defaultdict(set)
     for match in filter(None, map(_COUNTED.fullmatch, paths)):
@@ -107,7 +107,7 @@ def first_gap(paths: Iterable[str]) -> tuple[str, int] | None:
             sets[match[1], len(match[2]), match[3]].add(int(match[2]))
     for (stem, width, suffix), numbers in sets.items():
         first = min(numbers)
-        if first < 10 ** (width - 2) and (absent := max(numbers) + 1 - first - len(numbers)):
+        if first <= 1 and (absent := max(numbers) + 1 - first - len(numbers)):
             missing = next(n for n in itertools.count(first) if n not in numbers)
             return f"{stem}{missing:0{width}}{suffix}", absent
     return None

@@ -73,7 +73,6 @@ def read(
         return samples.read(request)
     described = sidecars_of(request)
     check_fit(described, request)
-    warn_of_gap(request)
     described = _without_damaged_archives(described, request)
     files = [file for file, _ in described]
     written = [(file, sidecar) for file, sidecar in described if sidecar]
@@ -82,6 +81,7 @@ def read(
         if len(written) == len(described)
         else _found(request, files, layout)
     )
+    warn_of_gap(request)
     declared = {name: sum(part.count() for part in own) for name, own in parts.items()}
     source = _ArraysSource([ShardedSource(parts[name], {name: schema[name]}) for name in schema])
     if len(set(declared.values())) > 1:
