@@ -20,7 +20,7 @@ from benchmarks import photos
 from benchmarks.inputs import BATCH
 from feedmill import transforms
 from feedmill.pipeline.cores import usable_cores
-from feedmill.pipeline.workers import Limits
+from feedmill.pipeline.workers import PoolSize
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NORMALIZE = transforms.normalize(MEAN, STD, channels_first=True)
@@ -120,7 +120,7 @@ def spin(options):
     dataset = make(options.inputs)
     dataset[0]
     loader = fm.Loader(dataset, BATCH, shuffle=shuffle, workers=16)
-    loader._pace.limits = lambda: Limits(0, 0)
+    loader._pace.limits = lambda: PoolSize(0, 0)
     for step, _ in enumerate(itertools.chain.from_iterable(itertools.repeat(loader))):
         if step == 4:  # An epoch's first batches are made in smaller pieces.
             print("ready", flush=True)

@@ -13,7 +13,7 @@ from feedmill.core.dataset import plan_of
 from feedmill.core.steps import Transform
 from feedmill.pipeline import cores, pacing
 from feedmill.pipeline.pacing import Period, ThreadTuner
-from feedmill.pipeline.workers import Limits, paced_map
+from feedmill.pipeline.workers import PoolSize, paced_map
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +96,7 @@ def test_large_batches_are_not_made_far_ahead(monkeypatch):
 
 
 def test_threads_leave_and_come_as_the_limits_change():
-    limits = Limits(4, 8)
+    limits = PoolSize(4, 8)
 
     def work(task):
         threading.Event().wait(0.005)
@@ -104,7 +104,7 @@ def test_threads_leave_and_come_as_the_limits_change():
 
     results = paced_map(work, range(1000), lambda: limits)
     for count in (4, 1, 3):
-        limits = Limits(count, 2 * count)
+        limits = PoolSize(count, 2 * count)
         assert len(set([next(results) for _ in range(40)][20:])) == count
     results.close()
 

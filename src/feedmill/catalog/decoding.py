@@ -8,7 +8,7 @@ import numpy as np
 from feedmill.catalog.named_datasets import NamedDataset
 from feedmill.formats.cifar.batches import BinaryBatch, BinaryContent, PickledBatch
 from feedmill.formats.cifar.source import CifarSource
-from feedmill.formats.idx.header import Header
+from feedmill.formats.idx.header import IdxHeader
 from feedmill.kernels.codes import Array
 from feedmill.storage.files import MemoryFile
 
@@ -19,14 +19,14 @@ def _split_with(dataset: NamedDataset, file: str) -> tuple[int, list[str]]:
     return next(split for split in dataset.splits.values() if file in split.files)
 
 
-def idx_header(dataset: NamedDataset, file: str) -> Header:
+def idx_header(dataset: NamedDataset, file: str) -> IdxHeader:
     """The header that one of the dataset's IDX files has."""
     rows, (images, _) = _split_with(dataset, file)
     if file == images:
-        return Header(np.dtype("uint8"), (rows, *dataset.image_shape))
+        return IdxHeader(np.dtype("uint8"), (rows, *dataset.image_shape))
     if dataset.family.label_columns > 1:
-        return Header(np.dtype("int32"), (rows, dataset.family.label_columns))
-    return Header(np.dtype("uint8"), (rows,))
+        return IdxHeader(np.dtype("int32"), (rows, dataset.family.label_columns))
+    return IdxHeader(np.dtype("uint8"), (rows,))
 
 
 def largest_size(dataset: NamedDataset, file: str) -> int:
@@ -59,7 +59,7 @@ def columns_of(dataset: NamedDataset, split: str, contents: Sequence[Array]) -> 
     return {"image": pixels, "label": _idx_labels(labels, contents[1])}
 
 
-def _idx_labels(header: Header, content: Array) -> Array:
+def _idx_labels(header: IdxHeader, content: Array) -> Array:
     values = content[header.offset :].view(header.dtype.newbyteorder(">"))
     return values.reshape(header.shape[0], -1)[:, 0].astype(np.int64)
 

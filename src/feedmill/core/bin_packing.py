@@ -29,7 +29,7 @@ class Pieces(NamedTuple):
     row_lengths: Ints
 
 
-class Window(NamedTuple):
+class PackingWindow(NamedTuple):
     """Consecutive packed rows, and the consecutive rows that hold all their values."""
 
     packed: range
@@ -46,7 +46,7 @@ class Packing(ABC):
     def pieces(self, indices: Ints) -> Pieces: ...
 
     @abstractmethod
-    def windows(self, start: int) -> Iterator[Window]:
+    def windows(self, start: int) -> Iterator[PackingWindow]:
         """The packed rows from `start` on."""
 
     @abstractmethod
@@ -91,12 +91,12 @@ class CutPacking(Packing):
         counts = np.minimum(low[places] + self._length, end) - first
         return Pieces(*(x[counts > 0] for x in (places, rows, first - begin, counts, end - begin)))
 
-    def windows(self, start: int) -> Iterator[Window]:
+    def windows(self, start: int) -> Iterator[PackingWindow]:
         step = max(1, _CUT_WINDOW_VALUES // self._length)
         edges = np.append(np.arange(start, len(self), step), len(self))
         rows = self._rows_between(edges[:-1] * self._length, edges[1:] * self._length)
         for packed, first, stop in zip(pairwise(edges.tolist()), *rows, strict=True):
-            yield Window(range(*packed), range(first, stop))
+            yield PackingWindow(range(*packed), range(first, stop))
 
     def first_after(self, rows: Ints) -> Ints:
         return -(-self._offsets[rows].astype(np.int64) // self._length)
@@ -139,11 +139,11 @@ class WholePacking(Packing):
         counts = self._lengths[rows].astype(np.int64)
         return Pieces(places, rows, np.zeros_like(rows), counts, counts)
 
-    def windows(self, start: int) -> Iterator[Window]:
+    def windows(self, start: int) -> Iterator[PackingWindow]:
         bins, rows = pairwise(self._window_bins.tolist()), pairwise(self._window_rows.tolist())
         for (first, stop), own in zip(bins, rows, strict=True):
             if stop > max(first, start):
-                yield Window(range(max(first, start), stop), range(*own))
+                yield PackingWindow(range(max(first, start), stop), range(*own))
 
     def first_after(self, rows: Ints) -> Ints:
         return self._window_bins[self._window_rows.searchsorted(rows)]

@@ -11,7 +11,7 @@ _SHOWN_BYTES = 16
 SHOWN_VALUES = 8
 
 
-class Span(NamedTuple):
+class ByteSpan(NamedTuple):
     offset: int
     size: int
     start: bytes  # The first of its bytes.
@@ -23,14 +23,14 @@ class EndOfBytesError(Exception):
     """A field goes on past the bytes at hand."""
 
 
-class Cursor:
+class ByteCursor:
     """`show` gives a value as one short line."""
 
     def __init__(self, data: bytes, file: File, show: Callable[[object], str]) -> None:
         self.show = show
         self.data = data
         self.file = file
-        self.parts: list[Span] = []
+        self.parts: list[ByteSpan] = []
         self.offset = 0
         self._annotated = 0
 
@@ -48,7 +48,7 @@ class Cursor:
         """Explain what has been taken since the last explanation."""
         first, size = self._annotated, self.offset - self._annotated
         start = self.data[first : first + min(size, _SHOWN_BYTES)]
-        self.parts.append(Span(first, size, start, meaning, depth))
+        self.parts.append(ByteSpan(first, size, start, meaning, depth))
         self._annotated = self.offset
 
 

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, TypeAlias
 from feedmill.core.columns import Batch
 from feedmill.core.field import Schema
 from feedmill.core.source import Source
-from feedmill.formats.cursor import Cursor
+from feedmill.formats.cursor import ByteCursor
 from feedmill.formats.damage import DamageLog
 from feedmill.formats.shard import MemoryBudget, Shard
 from feedmill.formats.write_input import WriteInput
@@ -138,7 +138,7 @@ class Format:
     is_columnar: bool = False  # Whether rows are counted, and a column is read, without the rest.
     keeps_encoded_images: bool = False  # Whether `write` can copy PNG and JPEG bytes as they are.
     inner_compressions: tuple[str, ...] = ()  # Those that its writer applies inside a file.
-    annotate: Callable[[Cursor], None] | None = None  # For `inspect --bytes`.
+    annotate: Callable[[ByteCursor], None] | None = None  # For `inspect --bytes`.
     compression_of: Callable[[File], str | None] = lambda file: peek(file)[0]
 
     # Where a format departs from the shared rules, these take their place.

@@ -25,7 +25,7 @@ VERSION = 1
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
 
 
-class MismatchError(FormatError):
+class StaleSidecarError(FormatError):
     """A data file is not as its sidecar says."""
 
 
@@ -89,7 +89,7 @@ class Sidecar:
             raise self._error(file, "has another checksum than when it was written")
 
     def _error(self, file: File, reason: str) -> FormatError:
-        return MismatchError(
+        return StaleSidecarError(
             f"the file does not fit its sidecar: it {reason}. Restore it or, if the change was "
             f"meant, delete {self.path}.",
             file.path,

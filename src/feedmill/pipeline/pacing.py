@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from feedmill.core.plan import Plan, row_size
 from feedmill.pipeline.tasks import Prepared, Preparer, SharedBatch, Task
-from feedmill.pipeline.workers import Limits
+from feedmill.pipeline.workers import PoolSize
 
 _TASK_SECONDS = 0.004
 _TASK_BYTES = 4 << 20
@@ -47,10 +47,10 @@ class Pace:
         """It grows in each pass: the first batch comes soon, and a short epoch is still shared."""
         return min(self._affordable_length, 1 + 2 * self._batches_drawn // max(1, self.workers))
 
-    def limits(self) -> Limits:
+    def limits(self) -> PoolSize:
         workers = self.workers
         affordable = _BYTES_AHEAD // self._task_bytes if self._task_bytes else 0
-        return Limits(workers, max(workers + 1, min(2 * workers, affordable)))
+        return PoolSize(workers, max(workers + 1, min(2 * workers, affordable)))
 
     def jobs(self, tasks: Generator[Task], preparer: Preparer) -> Generator[Callable[[], Prepared]]:
         """The tasks, or pieces of them, as calls for the threads to make."""

@@ -21,7 +21,7 @@ _START_SECONDS = 0.005  # Every consumer waits for the first result.
 _DONE, _FAILED, _END = range(3)
 
 
-class Limits(NamedTuple):
+class PoolSize(NamedTuple):
     threads: int
     ahead: int  # The tasks that are being worked on, or whose results wait for the consumer.
 
@@ -43,14 +43,14 @@ def ordered_map(
     The last thread would take its core from a busy consumer, so it starts only if that waits much.
     """
     count = default_workers() if workers is None else workers
-    limits = Limits(count, 2 * count)
+    limits = PoolSize(count, 2 * count)
     return paced_map(function, tasks, lambda: limits, consumer_is_busy)
 
 
 def paced_map(
     function: Callable[[Task], Result],
     tasks: Iterable[Task],
-    limits: Callable[[], Limits],
+    limits: Callable[[], PoolSize],
     consumer_is_busy: bool = False,
 ) -> Generator[Result]:
     """`ordered_map` with limits that may change from one result to the next."""
@@ -74,7 +74,7 @@ def in_background(items: Iterable[Result], ahead: int = 1) -> Iterator[Generator
     glibc keeps what each thread has freed for that thread, so large items that are made by
     changing threads would take several times the memory.
     """
-    pool: _Pool[Result, Result] = _Pool(lambda item: item, items, lambda: Limits(1, ahead))
+    pool: _Pool[Result, Result] = _Pool(lambda item: item, items, lambda: PoolSize(1, ahead))
     try:
         pool.add_thread()
         yield pool.results()
@@ -87,7 +87,7 @@ class _Pool(Generic[Task, Result]):
         self,
         function: Callable[[Task], Result],
         tasks: Iterable[Task],
-        limits: Callable[[], Limits],
+        limits: Callable[[], PoolSize],
     ) -> None:
         self.tasks = iter(tasks)
         self._function = function

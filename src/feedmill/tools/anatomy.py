@@ -5,7 +5,7 @@ It explains and does not judge, so it also works on a file that `open` refuses.
 
 from typing import Any, NamedTuple
 
-from feedmill.formats.cursor import Cursor, EndOfBytesError, Span
+from feedmill.formats.cursor import ByteCursor, ByteSpan, EndOfBytesError
 from feedmill.formats.diagnosis import diagnose
 from feedmill.formats.registry import format_named
 from feedmill.storage.compression import peek
@@ -19,7 +19,7 @@ _PLAIN_LINES, _PLAIN_WIDTH = 8, 16
 class Anatomy(NamedTuple):
     path: str
     compression: str | None  # With compression, offsets count unpacked bytes.
-    parts: list[Span]
+    parts: list[ByteSpan]
     remark: str | None
 
     def as_json(self) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def explain(file: File, format_name: str | None) -> Anatomy:
     format = format_named(format_name) if format_name else None
     compression, remark = format.compression_of(file) if format else peek(file)[0], None
     head = peek(file, _HEAD_BYTES)[1] if compression else file.read(0, _HEAD_BYTES)
-    cursor = Cursor(head, file, short_text)
+    cursor = ByteCursor(head, file, short_text)
     try:
         if format and format.annotate:
             format.annotate(cursor)

@@ -8,7 +8,7 @@ from feedmill.formats.discovery import discover
 from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.shard_writing import output_set
 from feedmill.formats.split_names import choose_split
-from feedmill.formats.tfrecord.schemas import Declared, declared_by_set
+from feedmill.formats.tfrecord.schemas import DeclaredSchema, declared_by_set
 from feedmill.formats.tfrecord.shard import RecordShard
 from feedmill.formats.tfrecord.source import open_shards
 from feedmill.formats.tfrecord.writing import check_compression
@@ -49,7 +49,7 @@ def salvage(
     return report
 
 
-def _shared_description(shards: list[RecordShard]) -> Declared | None:
+def _shared_description(shards: list[RecordShard]) -> DeclaredSchema | None:
     """Without it, the copy would lose its shapes, types and class names."""
     try:
         first, *others = declared_by_set(shards)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from feedmill.codecs.pixels import Header
 from feedmill.core.arrow.leaves import Leaf, leaves_of
-from feedmill.core.arrow.to_columns import Survey, in_lists
+from feedmill.core.arrow.to_columns import LeafSurvey, in_lists
 from feedmill.core.decoding import common_field
 from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, split_image_shape
 from feedmill.core.fitting import merged_schema
@@ -22,12 +22,12 @@ def surveyed_schema(
     batches: Iterable[pa.RecordBatch], columns: Collection[str] | None, most_bytes: int | None
 ) -> Schema:
     """Those of the columns that the batches have, judged by all or by about so many bytes."""
-    kinds: list[tuple[pa.Schema, list[tuple[Leaf, Survey]]]] = []
+    kinds: list[tuple[pa.Schema, list[tuple[Leaf, LeafSurvey]]]] = []
     rows, size, is_sample = 0, 0, most_bytes is not None
     for batch in batches:
         surveys = next((s for kind, s in reversed(kinds) if kind.equals(batch.schema)), None)
         if surveys is None:
-            surveys = [(leaf, Survey()) for leaf in leaves_of(batch.schema, columns).values()]
+            surveys = [(leaf, LeafSurvey()) for leaf in leaves_of(batch.schema, columns).values()]
             kinds.append((batch.schema, surveys))
         arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
         for leaf, survey in surveys:
@@ -45,7 +45,7 @@ def surveyed_schema(
     return _merged(schemas)
 
 
-def field_found(leaf: Leaf, survey: Survey, is_sample: bool) -> Field:
+def field_found(leaf: Leaf, survey: LeafSurvey, is_sample: bool) -> Field:
     field = survey.field(leaf, is_sample)
     is_untyped = pa.types.is_null(leaf.type) or (leaf.is_image and not survey.headers)
     return Untyped(field.dtype, field.shape) if is_untyped else field

@@ -51,7 +51,7 @@ class _Lists(NamedTuple):
 
 
 @dataclasses.dataclass
-class Survey:
+class LeafSurvey:
     """What a leaf's arrays hold that their type does not tell."""
 
     null_depths: set[int] = dataclasses.field(default_factory=set)  # 0 is the row itself.
@@ -84,7 +84,7 @@ def in_lists(image: Field, lists: Shape) -> Field:
 
 def field_of(arrays: Iterable[pa.Array], leaf: Leaf) -> Field:
     """The Field that holds a leaf of all these arrays of its Arrow column."""
-    survey = Survey()
+    survey = LeafSurvey()
     for array in arrays:
         survey.add(array, leaf)
     return survey.field(leaf)

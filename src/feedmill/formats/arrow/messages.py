@@ -71,7 +71,7 @@ class Message(NamedTuple):
     rows: int
 
 
-class Layout(NamedTuple):
+class BodyParts(NamedTuple):
     """The parts of the body of a record batch or a dictionary."""
 
     nodes: Ints  # For each array, its length and its number of nulls.
@@ -148,7 +148,7 @@ def listed_in_footer(file: File) -> list[Message]:
     return messages
 
 
-def layout_of(file: File, message: Message) -> Layout:
+def layout_of(file: File, message: Message) -> BodyParts:
     found = _read_message(file, message.start)
     if found is None or (batch := found[1]) is None:
         raise ValueError("a message has no body")
@@ -158,4 +158,4 @@ def layout_of(file: File, message: Message) -> Layout:
     buffers = buffers + np.array([message.body, 0])
     compression = batch.table(3)
     codec = None if compression is None else "zstd" if compression.number(0, "B") else "lz4"
-    return Layout(batch.structs(1, 2), buffers, codec, batch.structs(4, 1)[:, 0])
+    return BodyParts(batch.structs(1, 2), buffers, codec, batch.structs(4, 1)[:, 0])

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from feedmill.formats.arrow.messages import Layout
+from feedmill.formats.arrow.messages import BodyParts
 from feedmill.formats.tables.row_groups import ArrowInput
 from feedmill.storage.bombs import check_held
 
@@ -82,7 +82,7 @@ class Arrays(NamedTuple):
     buffers: list[Buffer]
 
     @classmethod
-    def of(cls, source: ArrowInput, layout: Layout) -> "Arrays":
+    def of(cls, source: ArrowInput, layout: BodyParts) -> "Arrays":
         buffers = [Buffer(source, at, size, layout.codec) for at, size in layout.buffers.tolist()]
         return cls(layout.nodes.tolist(), buffers)
 
@@ -98,7 +98,7 @@ class Arrays(NamedTuple):
             return None
 
 
-def by_column(source: ArrowInput, schema: pa.Schema, layout: Layout) -> list[Arrays]:
+def by_column(source: ArrowInput, schema: pa.Schema, layout: BodyParts) -> list[Arrays]:
     whole, views = Arrays.of(source, layout), iter(layout.view_buffers.tolist())
     counts = [list(_buffer_counts(field.type, views)) for field in schema]
     if (sum(map(len, counts)), sum(map(sum, counts))) != (len(whole.nodes), len(whole.buffers)):

@@ -1,12 +1,12 @@
 """The first records of a binary batch, explained."""
 
-from feedmill.formats.cursor import Cursor, first_numbers
+from feedmill.formats.cursor import ByteCursor, first_numbers
 from feedmill.formats.diagnosis import Content, content_kind
 
 _PLANE_BYTES = 32 * 32
 
 
-def annotate(cursor: Cursor) -> None:
+def annotate(cursor: ByteCursor) -> None:
     if content_kind(cursor.data[:512]) in (Content.PICKLE, Content.ARCHIVE):
         return
     image_bytes = 3 * _PLANE_BYTES

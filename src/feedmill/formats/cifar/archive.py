@@ -55,7 +55,7 @@ def _read_members(file: File) -> dict[str, Array]:
     return contents
 
 
-class Archive(archives.Archive):
+class CifarArchive(archives.Archive):
     """It pickles without its content, which a copy reads again when it is needed."""
 
     def __init__(self, file: File) -> None:
@@ -68,10 +68,10 @@ class Archive(archives.Archive):
         return self._contents.get(lambda: _read_members(self.file))
 
     def members(self) -> list[File]:
-        return [Member(self, path) for path in sorted(self.contents, key=natural_key)]
+        return [CifarMember(self, path) for path in sorted(self.contents, key=natural_key)]
 
     def member(self, path: str) -> File | None:
-        return Member(self, path) if path in self.contents else None
+        return CifarMember(self, path) if path in self.contents else None
 
     def note_opened(self, split: str | None, split_count: int) -> None:
         """Once each split has been opened, only their Datasets keep the content in memory."""
@@ -81,23 +81,25 @@ class Archive(archives.Archive):
 
 
 # Splits are opened one after another, and must not cost a pass each.
-_in_use: weakref.WeakValueDictionary[tuple[str, str, str], Archive] = weakref.WeakValueDictionary()
-_awaited: list[Archive] = []
+_in_use: weakref.WeakValueDictionary[tuple[str, str, str], CifarArchive] = (
+    weakref.WeakValueDictionary()
+)
+_awaited: list[CifarArchive] = []
 
 
-def archive_of(file: File) -> Archive:
+def archive_of(file: File) -> CifarArchive:
     key = file.path, file.address, file.version()
     archive = _in_use.get(key)
     if archive is None:
-        archive = _in_use[key] = Archive(file)
+        archive = _in_use[key] = CifarArchive(file)
         _awaited[:] = [archive]
     return archive
 
 
-class Member(archives.Member):
-    archive: Archive
+class CifarMember(archives.Member):
+    archive: CifarArchive
 
-    def __init__(self, archive: Archive, inner_path: str) -> None:
+    def __init__(self, archive: CifarArchive, inner_path: str) -> None:
         super().__init__(archive, inner_path, len(archive.contents[inner_path]))
 
     @property

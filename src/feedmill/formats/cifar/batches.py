@@ -11,7 +11,7 @@ from feedmill.core.columns import Batch
 from feedmill.core.field import Schema, Shape, listed
 from feedmill.errors import FormatError, RowError
 from feedmill.formats.cifar import conventions
-from feedmill.formats.cifar.archive import Member
+from feedmill.formats.cifar.archive import CifarMember
 from feedmill.formats.pickles import load_pickle
 from feedmill.formats.shard import Shard
 from feedmill.kernels.codes import Array, Ints
@@ -28,7 +28,7 @@ _LABEL_KEYS = {"labels": "label", "fine_labels": "label", "coarse_labels": "coar
 def content_of(file: File) -> Array:
     """A file's whole unpacked content."""
     compression = peek(file)[0]
-    if compression is None and isinstance(file, Member):
+    if compression is None and isinstance(file, CifarMember):
         return file.content
     if compression is None and file.is_seekable:
         check_held(file.size, file)
@@ -86,7 +86,7 @@ class BinaryContent:
     def _whole(self) -> Array:
         if self._is_packed:
             return self._held.get(lambda: content_of(self.file))
-        if isinstance(self.file, Member):
+        if isinstance(self.file, CifarMember):
             return self.file.content
         check_held(self.file.size, self.file)
         return self._held.get(lambda: np.frombuffer(self.file.read(), np.uint8))

@@ -7,7 +7,7 @@ from feedmill.core.field import Field, Schema, listed
 from feedmill.core.source import Source
 from feedmill.errors import FormatError
 from feedmill.formats.cifar import conventions
-from feedmill.formats.cifar.archive import Member
+from feedmill.formats.cifar.archive import CifarMember
 from feedmill.formats.cifar.batches import (
     VARYING,
     BatchFile,
@@ -31,7 +31,7 @@ def read(request: ReadRequest, *, label_bytes: int | None = None) -> Source:
     if label_bytes not in (None, *conventions.LABELS):
         raise ValueError(f"label_bytes is 1 (CIFAR-10) or 2 (CIFAR-100), not {label_bytes!r}")
     files = request.files
-    if isinstance(files[0], Member):
+    if isinstance(files[0], CifarMember):
         files[0].archive.note_opened(request.split, len(request.splits))
     is_binary = _is_binary(files[0])
     _check_one_set(request, is_binary)

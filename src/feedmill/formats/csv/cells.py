@@ -102,10 +102,10 @@ def number(cell: str, dtype: np.dtype[Any], decimal: str | None) -> Any:
     return int(exact)
 
 
-def defused(text: str) -> str:
+def escape_formula(text: str) -> str:
     """With an apostrophe before what a spreadsheet would run, and before what looks defused."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def restored(text: str) -> str:
+def unescape_formula(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text

@@ -26,7 +26,7 @@ _TITLE_ROWS = 30
 
 
 @dataclass(frozen=True)
-class Options:
+class CsvOptions:
     """What the user said. None leaves a question to the file."""
 
     header: bool | None = None
@@ -51,7 +51,7 @@ class Dialect:
     quotes: bool = True  # Whether quotation marks enclose cells, or are plain text.
 
 
-class Sample(NamedTuple):
+class FirstLines(NamedTuple):
     dialect: Dialect
     header: list[str] | None
     rows: list[list[str]]  # The first rows that have the right width, unquoted.
@@ -129,7 +129,7 @@ def _guess_delimiter(text: TextFile, after_line: int, quotes: bool) -> str:
     return max(shares, key=shares.__getitem__, default=",")
 
 
-def sample_of(text: TextFile, options: Options) -> Sample:
+def sample_of(text: TextFile, options: CsvOptions) -> FirstLines:
     path, skipped = text.file.path, options.skip_lines or 0
     quotes = options.quotes in (None, True)
     delimiter = options.delimiter or _guess_delimiter(text, skipped, quotes)
@@ -177,7 +177,7 @@ def sample_of(text: TextFile, options: Options) -> Sample:
     first_line = records[0].line + has_header
     dialect = Dialect(delimiter, decimal, first_line, width, max(width, found_width), quotes=quotes)
     header = rows[0][:width] if has_header else None
-    return Sample(dialect, header, body, len(rows[0]) > width, title, doubt)
+    return FirstLines(dialect, header, body, len(rows[0]) > width, title, doubt)
 
 
 def _cells(record: _Record, delimiter: str, quotes: bool, path: str) -> list[str]:
@@ -197,7 +197,7 @@ def _stands_apart(rows: list[list[str]], records: list[_Record], top: int) -> bo
     return is_marked or records[top].line > records[top - 1].line + 1
 
 
-def _is_above_numbers(rows: list[list[str]], top: int, options: Options) -> bool:
+def _is_above_numbers(rows: list[list[str]], top: int, options: CsvOptions) -> bool:
     above, first, below = rows[:top], rows[top], rows[top + 1 :]
     if options.header is False and len(above[-1]) == len(first):
         return False
@@ -207,7 +207,7 @@ def _is_above_numbers(rows: list[list[str]], top: int, options: Options) -> bool
     )
 
 
-def _seems_one_column(rows: list[list[str]], top: int, delimiter: str, options: Options) -> bool:
+def _seems_one_column(rows: list[list[str]], top: int, delimiter: str, options: CsvOptions) -> bool:
     """Whether what looks like a title above a table is rather a column's name above lists."""
     if len(rows[0]) > 1 or options.delimiter or options.header is False or options.image_shape:
         return False

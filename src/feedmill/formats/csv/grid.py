@@ -10,7 +10,7 @@ import pyarrow.csv
 from feedmill import limits
 from feedmill.formats.csv import quoting
 from feedmill.formats.csv.dialect import Dialect
-from feedmill.formats.csv.layout import Span
+from feedmill.formats.csv.layout import CellSpan
 from feedmill.formats.csv.numbers import has_padded_number, is_exact
 from feedmill.formats.tables.line_shard import BadRowsError
 from feedmill.formats.tables.lines import Records, is_utf8, may_underflow, not_encoded
@@ -30,7 +30,7 @@ class Grid:
         self.rows = rows
         self.width = width
 
-    def cells(self, span: Span) -> pa.Array:
+    def cells(self, span: CellSpan) -> pa.Array:
         """Those of one column of the batch, row after row."""
         rows, (start, stop) = np.arange(self.rows)[:, None], span
         if len(self._arrays) < self.width:
@@ -45,7 +45,8 @@ def grid_of(records: Records, dialect: Dialect, is_mostly_arrays: bool) -> Grid:
     """Raises BadRowsError for records that are no rows of this table."""
     grid = _by_arrow(records, dialect, is_mostly_arrays)
     if grid is None or any(
-        _has_text(grid.cells(Span(place, place + 1))) for place in range(dialect.width, grid.width)
+        _has_text(grid.cells(CellSpan(place, place + 1)))
+        for place in range(dialect.width, grid.width)
     ):
         return _by_pattern(records, dialect)
     return grid

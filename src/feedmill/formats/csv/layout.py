@@ -11,7 +11,7 @@ from feedmill import limits
 from feedmill.core.field import Field, Schema, fixed_size, listed
 from feedmill.errors import FormatError, remedied_by
 from feedmill.formats.csv.cells import ROUNDING, is_number, plain_number
-from feedmill.formats.csv.dialect import FEWEST_PIXELS, Options, Sample
+from feedmill.formats.csv.dialect import FEWEST_PIXELS, CsvOptions, FirstLines
 
 _PIXEL_NAME = re.compile(r"(?i)(pixel|pix|px)[ _.]?\d+(_\d+)*|(\d+)x(\d+)")
 _NUMBERED_NAME = re.compile(r"(?i)p?\d+")
@@ -21,15 +21,15 @@ _SURELY_PIXELS = 64  # So many nameless or numbered columns are no ordinary tabl
 _AS_TABLE = "For a table of separate columns, pass image_shape=()."
 
 
-class Span(NamedTuple):
+class CellSpan(NamedTuple):
     """The cells of one column."""
 
     start: int
     stop: int
 
 
-class Layout(NamedTuple):
-    spans: dict[str, Span]
+class CsvLayout(NamedTuple):
+    spans: dict[str, CellSpan]
     image: Field | None = None
     pixel_order: tuple[int, ...] | None = None  # Each pixel's cell, if the header has them mixed.
     margins: tuple[str, ...] = ()  # Nameless columns that are empty in the first rows.
@@ -44,16 +44,16 @@ class Layout(NamedTuple):
         return stop - start < fixed_size(self.image.shape)
 
 
-def written_layout(schema: Schema) -> Layout:
+def written_layout(schema: Schema) -> CsvLayout:
     """Where `write` puts the columns: in order, but the image last, as in MNIST's CSV files."""
     spans, start = {}, 0
     for name in sorted(schema, key=lambda name: name == "image"):
-        spans[name] = Span(start, start + fixed_size(schema[name].shape))
+        spans[name] = CellSpan(start, start + fixed_size(schema[name].shape))
         start = spans[name].stop
-    return Layout({name: spans[name] for name in schema})
+    return CsvLayout({name: spans[name] for name in schema})
 
 
-def layout_of(sample: Sample, options: Options, path: str) -> Layout:
+def layout_of(sample: FirstLines, options: CsvOptions, path: str) -> CsvLayout:
     width = sample.dialect.width
     names = sample.header or [""] * width
     label = _chosen_label(options.label, names, path)
@@ -81,8 +81,10 @@ def layout_of(sample: Sample, options: Options, path: str) -> Layout:
         while name in spans or (name == "label" and label not in (None, i)):
             copies[stem] += 1
             name = f"{stem}.{copies[stem]}"
-        spans[name] = Span(i, i + 1)
-    layout = Layout(spans, margins=tuple(n for n, span in spans.items() if span.start in margins))
+        spans[name] = CellSpan(i, i + 1)
+    layout = CsvLayout(
+        spans, margins=tuple(n for n, span in spans.items() if span.start in margins)
+    )
     if pixels is None:
         return layout
     cells = [cell for row in sample.rows for cell in row[pixels.start : pixels.stop]]
@@ -104,14 +106,14 @@ def layout_of(sample: Sample, options: Options, path: str) -> Layout:
     return layout._replace(image=image, pixel_order=tuple(order) if is_mixed else None, doubt=doubt)
 
 
-def _image_cell(sample: Sample, options: Options) -> Span | None:
+def _image_cell(sample: FirstLines, options: CsvOptions) -> CellSpan | None:
     """The first column whose cells mostly hold as many numbers as `image_shape` has pixels."""
     wanted = math.prod(options.image_shape or ())
     for place in range(sample.dialect.width if wanted > sample.dialect.width else 0):
         found = (_PIXELS_IN_CELL.findall(row[place]) for row in sample.rows)
         fitting = sum(len(cells) == wanted and is_number(cells[0]) for cells in found)
         if 2 * fitting > len(sample.rows):
-            return Span(place, place + 1)
+            return CellSpan(place, place + 1)
     return None
 
 
@@ -137,7 +139,9 @@ def _is_square(count: int) -> bool:
     return count >= FEWEST_PIXELS and math.isqrt(count) ** 2 == count
 
 
-def _pixels(sample: Sample, options: Options, label: int | None, path: str) -> Span | None:
+def _pixels(
+    sample: FirstLines, options: CsvOptions, label: int | None, path: str
+) -> CellSpan | None:
     if options.image_shape == ():
         return None
     wanted = math.prod(options.image_shape) if options.image_shape else None
@@ -168,7 +172,7 @@ def _pixels(sample: Sample, options: Options, label: int | None, path: str) -> S
             "or, if they hold only pixels, pass label='none'."
         )
         raise remedied_by(FormatError(message, path), "label")
-    span = Span(margin + (label == margin), width - (label == width - 1))
+    span = CellSpan(margin + (label == margin), width - (label == width - 1))
     if label in (None, margin, width - 1) and fits(span.stop - span.start):
         return span
     if wanted:
@@ -188,7 +192,7 @@ def _pixels(sample: Sample, options: Options, label: int | None, path: str) -> S
     raise remedied_by(FormatError(message, path), "image_shape", "header")
 
 
-def _named_pixels(names: list[str], label: int | None, path: str) -> Span | None:
+def _named_pixels(names: list[str], label: int | None, path: str) -> CellSpan | None:
     for pattern, fewest in ((_PIXEL_NAME, 4), (_NUMBERED_NAME, _SURELY_PIXELS)):
         places = [i for i, name in enumerate(names) if i != label and pattern.fullmatch(name)]
         is_counted = len(places) >= fewest and min(_numbers_in(names[i])[0] for i in places) <= 1
@@ -196,7 +200,7 @@ def _named_pixels(names: list[str], label: int | None, path: str) -> Span | None
             if places[-1] - places[0] >= len(places):
                 message = f"other columns stand between the pixels. Move them aside. {_AS_TABLE}"
                 raise remedied_by(FormatError(message, path), "image_shape")
-            return Span(places[0], places[-1] + 1)
+            return CellSpan(places[0], places[-1] + 1)
     return None
 
 
@@ -220,7 +224,7 @@ def _values(cells: list[str], decimal: str | None) -> np.ndarray[tuple[int], np.
     return np.array([known[cell] for cell in cells], np.float64)
 
 
-def _label_end(sample: Sample, first: int) -> int | None:
+def _label_end(sample: FirstLines, first: int) -> int | None:
     """The end of the row that does not behave like the pixel beside it."""
     last = sample.dialect.width - 1
     ends = {first: first + 1, last: last - 1}

@@ -8,8 +8,8 @@ from feedmill.core.field import Field, Schema, fixed_size, listed
 from feedmill.core.source import Source
 from feedmill.errors import FormatError, SchemaError, remedies_of, warn
 from feedmill.formats import sampling
-from feedmill.formats.csv.dialect import DELIMITERS, Dialect, Options, Sample, sample_of
-from feedmill.formats.csv.layout import Layout, layout_of, written_layout
+from feedmill.formats.csv.dialect import DELIMITERS, CsvOptions, Dialect, FirstLines, sample_of
+from feedmill.formats.csv.layout import CsvLayout, layout_of, written_layout
 from feedmill.formats.csv.shard import CsvShard, CsvSource
 from feedmill.formats.csv.survey import inferred_fields
 from feedmill.formats.diagnosis import Content, other_than_text
@@ -27,10 +27,10 @@ from feedmill.storage.places import Place
 
 class _Opened(NamedTuple):
     shard: CsvShard
-    sample: Sample | None  # None if a sidecar leaves nothing to guess.
+    sample: FirstLines | None  # None if a sidecar leaves nothing to guess.
 
 
-def open_split(request: ReadRequest, options: Options) -> Source:
+def open_split(request: ReadRequest, options: CsvOptions) -> Source:
     opened = _open_all(request, options)
     shards = [shard for shard, _ in opened]
     for shard in shards:
@@ -57,7 +57,7 @@ def open_split(request: ReadRequest, options: Options) -> Source:
     return CsvSource(with_schema(shards, schema, request), schema, request.damage.mode == "skip")
 
 
-def _open_all(request: ReadRequest, options: Options) -> list[_Opened]:
+def _open_all(request: ReadRequest, options: CsvOptions) -> list[_Opened]:
     """If damage is skipped, less the files whose start cannot be read, unless that is all."""
 
     def attempt(described: tuple[File, Sidecar | None]) -> _Opened | FormatError:
@@ -80,12 +80,12 @@ def _open_all(request: ReadRequest, options: Options) -> list[_Opened]:
     return [result for result in results if isinstance(result, _Opened)]
 
 
-def _columns(layout: Layout) -> dict[str, int]:
+def _columns(layout: CsvLayout) -> dict[str, int]:
     margins = set(layout.margins)
     return {n: stop - start for n, (start, stop) in layout.spans.items() if n not in margins}
 
 
-def _open(file: File, sidecar: Sidecar | None, options: Options) -> _Opened:
+def _open(file: File, sidecar: Sidecar | None, options: CsvOptions) -> _Opened:
     text = TextFile(file, options.encoding)
     if sidecar and options.label is None and options.image_shape is None:
         return _Opened(_written(text, sidecar), None)
@@ -109,14 +109,14 @@ def _written(text: TextFile, sidecar: Sidecar) -> CsvShard:
     return CsvShard(text, sidecar, dialect, layout)
 
 
-def _can_adopt(name: str, field: Field, layout: Layout) -> bool:
+def _can_adopt(name: str, field: Field, layout: CsvLayout) -> bool:
     start, stop = layout.spans[name]
     size = fixed_size(layout.image.shape) if name == "image" and layout.image else stop - start
     is_shaped = None not in field.shape or field.shape == (None,)
     return is_shaped and field.encoding is None and fixed_size(field.shape) == size
 
 
-def _schema(request: ReadRequest, shards: list[CsvShard], options: Options) -> Schema:
+def _schema(request: ReadRequest, shards: list[CsvShard], options: CsvOptions) -> Schema:
     layout = shards[0].layout
     known: Schema = {}
     if images := [shard.layout.image for shard in shards if shard.layout.image]:
@@ -149,7 +149,7 @@ def _schema(request: ReadRequest, shards: list[CsvShard], options: Options) -> S
     return {name: known[name] for name in wanted if name in known}
 
 
-def _other_splits(request: ReadRequest, options: Options) -> list[list[CsvShard]]:
+def _other_splits(request: ReadRequest, options: CsvOptions) -> list[list[CsvShard]]:
     alone = ReadRequest(request.format, Place(request.place.path, "list", ()), {}, None)
     is_small = sampling.is_small([file for files in request.splits.values() for file in files])
     groups: list[list[CsvShard]] = []
@@ -162,7 +162,7 @@ def _other_splits(request: ReadRequest, options: Options) -> list[list[CsvShard]
     return groups
 
 
-def _record_decisions(request: ReadRequest, opened: _Opened, options: Options) -> None:
+def _record_decisions(request: ReadRequest, opened: _Opened, options: CsvOptions) -> None:
     (shard, sample), reasons = opened, request.decisions.reasons
     if sample is None:
         return

@@ -13,7 +13,7 @@ from feedmill.core.field import Field, dtype_name, fixed_size, is_text
 from feedmill.core.ragged import ragged
 from feedmill.formats.csv import cells
 from feedmill.formats.csv.dialect import Dialect
-from feedmill.formats.csv.layout import Span
+from feedmill.formats.csv.layout import CellSpan
 from feedmill.formats.csv.numbers import numbers_of
 from feedmill.formats.tables.line_shard import BadRowsError
 from feedmill.kernels.codes import Array, offsets_of
@@ -26,7 +26,7 @@ class Target(NamedTuple):
 
     name: str
     field: Field
-    span: Span
+    span: CellSpan
     is_guessed: bool  # Whether its type was inferred, perhaps from a sample, and not given.
 
     @property
@@ -63,7 +63,7 @@ def column_of(strings: pa.Array, target: Target, dialect: Dialect) -> Column:
 def _texts(strings: pa.Array, field: Field, dialect: Dialect) -> Array:
     texts: Array = strings.to_numpy(zero_copy_only=False, writable=True)
     if dialect.is_exact and pc.any(pc.starts_with(strings, "'")).as_py():
-        texts = objects(list(map(cells.restored, texts)))
+        texts = objects(list(map(cells.unescape_formula, texts)))
     return texts if field.dtype is str else cast(texts, bytes)
 
 

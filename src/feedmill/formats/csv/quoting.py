@@ -83,7 +83,7 @@ def last_lines(delimiter: str, data: bytes, ends: Ints, is_last: bool) -> Ints:
         return np.arange(len(ends))
     quotes = quotes_in(data)
 
-    def is_hopeless(line: int) -> bool:
+    def cannot_close(line: int) -> bool:
         size = len(data) - (ends[line - 1] if line else 0)
         return is_last or size > limits.CSV_ROW_BYTES or len(ends) - line > limits.CSV_ROW_PARTS
 
@@ -91,7 +91,7 @@ def last_lines(delimiter: str, data: bytes, ends: Ints, is_last: bool) -> Ints:
     if is_standard(data, quotes, delimiter):
         lasts = np.flatnonzero(before % 2 == 0)
         following = int(lasts[-1]) + 1 if len(lasts) else 0
-        if following == len(ends) or not is_hopeless(following):
+        if following == len(ends) or not cannot_close(following):
             return lasts
     is_end, match = np.ones(len(ends), bool), _row_pattern(delimiter).match
     bounds, following = [0, *ends.tolist()], 0
@@ -99,7 +99,7 @@ def last_lines(delimiter: str, data: bytes, ends: Ints, is_last: bool) -> Ints:
         if line < following:
             continue
         row = match(data, bounds[line])
-        if row is None and not is_hopeless(line):
+        if row is None and not cannot_close(line):
             is_end[line:] = False
             break
         if row and row.end() >= bounds[line + 1]:

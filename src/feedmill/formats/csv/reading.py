@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from feedmill.core.source import Source
 from feedmill.core.values import checked_count
-from feedmill.formats.csv.dialect import DELIMITERS, Options, usual_width
+from feedmill.formats.csv.dialect import DELIMITERS, CsvOptions, usual_width
 from feedmill.formats.csv.quoting import split
 from feedmill.formats.diagnosis import other_than_text
 from feedmill.formats.finding import written_as
@@ -51,7 +51,7 @@ def read(
 
     shape = (image_shape,) * 2 if isinstance(image_shape, int) else image_shape
     options = _checked(
-        Options(
+        CsvOptions(
             header,
             label,
             None if shape is None else tuple(checked_count("image_shape", s, 1) for s in shape),
@@ -68,7 +68,7 @@ def read(
     return open_split(request, options)
 
 
-def _checked(options: Options) -> Options:
+def _checked(options: CsvOptions) -> CsvOptions:
     for name in ("header", "keep_empty_rows", "quotes"):
         if (value := getattr(options, name)) not in (None, True, False):
             raise ValueError(f"{name} is True or False, not {value!r}")

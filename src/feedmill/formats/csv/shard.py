@@ -12,7 +12,7 @@ from feedmill.errors import warn
 from feedmill.formats.csv import quoting
 from feedmill.formats.csv.dialect import Dialect, framing_for
 from feedmill.formats.csv.grid import Grid, grid_of, plain_columns
-from feedmill.formats.csv.layout import Layout
+from feedmill.formats.csv.layout import CsvLayout
 from feedmill.formats.csv.numbers import narrowed
 from feedmill.formats.csv.parsing import Target, column_of, pixels_of
 from feedmill.formats.sharded_source import ShardedSource
@@ -38,7 +38,7 @@ class CsvShard(LineShard):
         text: TextFile,
         sidecar: Sidecar | None,
         dialect: Dialect,
-        layout: Layout,
+        layout: CsvLayout,
         keeps_empty_rows: bool | None = None,
     ) -> None:
         super().__init__(text, sidecar)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from feedmill.core.field import Field, Schema
 from feedmill.errors import warn
 from feedmill.formats.csv import cells
-from feedmill.formats.csv.dialect import Options, doubt_about_comma, guess_decimal
+from feedmill.formats.csv.dialect import CsvOptions, doubt_about_comma, guess_decimal
 from feedmill.formats.csv.numbers import plain_numbers, plain_part
 from feedmill.formats.csv.parsing import NO_NUMBER
 from feedmill.formats.csv.shard import CsvShard
@@ -188,7 +188,7 @@ def inferred_fields(
     shards: Sequence[CsvShard],
     others: Sequence[Sequence[CsvShard]],
     names: Sequence[str],
-    options: Options,
+    options: CsvOptions,
     request: ReadRequest,
 ) -> Schema:
     """The Fields of some single-cell columns, judged over the other splits too.

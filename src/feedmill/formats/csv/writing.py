@@ -11,7 +11,7 @@ from feedmill.core.columns import Batch, Column, row_count
 from feedmill.core.field import Field, Schema, fixed_size
 from feedmill.core.ragged import Ragged
 from feedmill.errors import RowError, SchemaError
-from feedmill.formats.csv.cells import defused
+from feedmill.formats.csv.cells import escape_formula
 from feedmill.formats.csv.dialect import DELIMITERS
 from feedmill.formats.csv.layout import written_layout
 from feedmill.formats.protocol import Writer, WriteRequest
@@ -138,7 +138,7 @@ def _texts(values: Array, size: int) -> list[bytes]:
 
 
 def _text_cell(text: str) -> bytes:
-    text = defused(text)
+    text = escape_formula(text)
     if _NEEDS_QUOTES.search(text):
         text = '"' + text.replace('"', '""') + '"'
     return text.encode()

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from feedmill.formats.cursor import SHOWN_VALUES, Cursor, first_numbers
+from feedmill.formats.cursor import SHOWN_VALUES, ByteCursor, first_numbers
 
 _TYPES = {
     0x08: ("u1", "unsigned bytes"),
@@ -18,7 +18,7 @@ _IMAGE_AXES = ("items", "rows in each image", "columns in each image", "channels
 _DIMENSIONS = {1: "one dimension", 2: "two dimensions", 3: "three dimensions"}
 
 
-def annotate(cursor: Cursor) -> None:
+def annotate(cursor: ByteCursor) -> None:
     if cursor.remaining < 4 or cursor.data[:2] != b"\0\0" or cursor.data[2] not in _TYPES:
         return
     *_, code, rank = cursor.take(4)

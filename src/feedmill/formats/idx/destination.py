@@ -4,7 +4,7 @@ import errno
 import os
 
 from feedmill.errors import SchemaError
-from feedmill.formats.idx.header import Header
+from feedmill.formats.idx.header import IdxHeader
 from feedmill.formats.idx.names import (
     Role,
     is_usual,
@@ -42,7 +42,7 @@ class Destination:
             )
         self.folder, self.set_name, self._given = folder, set_name, {role: request.path}
 
-    def path(self, role: Role, header: Header) -> str:
+    def path(self, role: Role, header: IdxHeader) -> str:
         name = usual_name(self.set_name, role, header) + self._suffix
         return self._given.get(role, os.path.join(self.folder, name))
 

@@ -34,7 +34,7 @@ _DTYPES = {code: dtype for dtype, (code, _) in TYPES.items()}
 _REWRITE = "Write the header big-endian, as struct.pack('>I', n) does."
 
 
-class Header(NamedTuple):
+class IdxHeader(NamedTuple):
     dtype: np.dtype[Any]  # In native byte order.
     shape: tuple[int, ...]
 
@@ -67,7 +67,7 @@ def has_magic(head: bytes) -> bool:
     )
 
 
-def parse(head: bytes, path: str) -> Header:
+def parse(head: bytes, path: str) -> IdxHeader:
     """The header at the start of a file's unpacked content."""
     if has_magic(head[:4][::-1]):
         found, meant = (int.from_bytes(head[:4], order) for order in ("big", "little"))
@@ -100,20 +100,20 @@ def parse(head: bytes, path: str) -> Header:
             path,
             offset=len(head),
         )
-    header = Header(_DTYPES[head[2]], struct.unpack_from(f">{rank}I", head, 4))
+    header = IdxHeader(_DTYPES[head[2]], struct.unpack_from(f">{rank}I", head, 4))
     if 0 in header.shape:  # Otherwise the file's size says more about what is wrong.
         check_possible(header, path)
     return header
 
 
-def check_possible(header: Header, path: str) -> None:
+def check_possible(header: IdxHeader, path: str) -> None:
     """NumPy refuses even an empty array if its other sides overflow."""
     sides = header.shape if 0 in header.shape else header.shape[1:]
     if 8 * math.prod(filter(None, sides)) > sys.maxsize:
         raise FormatError(f"the IDX header's shape {header.shape} is impossible.", path, None, 4)
 
 
-def check_size(header: Header, size: int, path: str, is_exact: bool = True) -> None:
+def check_size(header: IdxHeader, size: int, path: str, is_exact: bool = True) -> None:
     """Require that a file of `size` unpacked bytes, or of at least so many, fits its header."""
     if size == header.file_size:
         return

@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple, TypeAlias
 
-from feedmill.formats.idx.header import TYPES, Header
+from feedmill.formats.idx.header import TYPES, IdxHeader
 from feedmill.storage.compression import without_suffix
 
 Role: TypeAlias = Literal["image", "label"]
@@ -18,20 +18,20 @@ _ROLES: dict[str, Role] = {
 }
 
 
-class Name(NamedTuple):
+class IdxName(NamedTuple):
     """`emnist-letters-test-labels-idx1-ubyte.gz` is the labels of `emnist-letters-test`."""
 
     set_name: str
     role: Role | None
 
 
-def parse_name(name: str) -> Name:
+def parse_name(name: str) -> IdxName:
     stem = _TAG.sub("", _bare(name))
     for word in reversed(list(_WORD.finditer(stem))):
         if role := _ROLES.get(word[0].lower()):
             before, after = stem[: word.start()], stem[word.end() :]
-            return Name(before[:-1] + after if before else after[1:], role)
-    return Name(stem, None)
+            return IdxName(before[:-1] + after if before else after[1:], role)
+    return IdxName(stem, None)
 
 
 def is_usual(name: str) -> bool:
@@ -58,6 +58,6 @@ def sidecar_name(file_name: str) -> str | None:
     return sidecar_stem(set_name) if role else None
 
 
-def usual_name(set_name: str, role: Role, header: Header) -> str:
+def usual_name(set_name: str, role: Role, header: IdxHeader) -> str:
     tag = f"{role}s-idx{len(header.shape)}-{TYPES[header.dtype][1]}"
     return f"{set_name}-{tag}" if set_name else tag

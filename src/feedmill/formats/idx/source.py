@@ -14,7 +14,7 @@ from feedmill.core.zipped import ZippedSource
 from feedmill.errors import FormatError
 from feedmill.formats.idx.arrays import IdxArray
 from feedmill.formats.idx.finding import role_of
-from feedmill.formats.idx.header import Header, check_possible
+from feedmill.formats.idx.header import IdxHeader, check_possible
 from feedmill.formats.idx.names import Role, parse_name
 from feedmill.formats.opening import check_fit, checked, sidecars_of
 from feedmill.formats.protocol import ReadRequest
@@ -159,7 +159,7 @@ def _fields(role: Role, shard: _IdxShard) -> Schema:
     return fields
 
 
-def _inferred(role: Role, header: Header) -> Schema:
+def _inferred(role: Role, header: IdxHeader) -> Schema:
     shape = header.shape[1:]
     if role == "image" or header.dtype.kind == "f":
         return {role: Field(header.dtype, shape)}

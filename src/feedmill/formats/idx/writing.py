@@ -12,7 +12,7 @@ from feedmill.core.fitting import has_image_sides
 from feedmill.core.values import as_array
 from feedmill.errors import RowError, SchemaError, remedied_by
 from feedmill.formats.idx.destination import Destination
-from feedmill.formats.idx.header import LONGEST_SIDE, MOST_DIMENSIONS, Header
+from feedmill.formats.idx.header import LONGEST_SIDE, MOST_DIMENSIONS, IdxHeader
 from feedmill.formats.idx.names import (
     Role,
 )
@@ -45,7 +45,7 @@ def write_idx(
     """
     destination, values = as_output(path), as_array(array)
     dtype = type_for(values.dtype, "the array") or narrowest(fitting_int32(values, "the array"))
-    header = _checked(Header(dtype, values.shape))
+    header = _checked(IdxHeader(dtype, values.shape))
     with (
         using_options(storage_options),
         Publication(destination, overwrite) as publication,
@@ -59,7 +59,7 @@ def write_idx(
         publication.commit()
 
 
-def _checked(header: Header) -> Header:
+def _checked(header: IdxHeader) -> IdxHeader:
     if len(header.shape) > MOST_DIMENSIONS or max(header.shape, default=0) > LONGEST_SIDE:
         raise SchemaError(
             f"IDX cannot hold the shape {header.shape}: it takes up to {MOST_DIMENSIONS} axes of "
@@ -95,11 +95,11 @@ class _Output:
         is_grey = self.role == "image" and len(shape) == 3 and shape[2] == 1
         return shape[:2] if is_grey else shape
 
-    def header(self, rows: int | None) -> Header | None:
+    def header(self, rows: int | None) -> IdxHeader | None:
         """The header for so many rows, if it does not depend on their values."""
         if rows is None or self._dtype is None or None in self._item_shape:
             return None
-        return _checked(Header(self._dtype, (rows, *self._item_shape)))
+        return _checked(IdxHeader(self._dtype, (rows, *self._item_shape)))
 
     def values(self, batch: Batch) -> Array:
         """A batch's part of this file, in the type that it waits in. Any thread may call it."""
@@ -122,11 +122,11 @@ class _Output:
         sink.write(_big_endian(values, INT32 if self._dtype is None else self._dtype))
         self.rows += len(values)
 
-    def final_header(self) -> Header:
+    def final_header(self) -> IdxHeader:
         if None in self._item_shape:
             raise SchemaError("there are no images to tell their size; give it with schema=.")
         dtype = narrowest(self._extremes) if self._dtype is None else self._dtype
-        return _checked(Header(dtype, (self.rows, *self._item_shape)))
+        return _checked(IdxHeader(dtype, (self.rows, *self._item_shape)))
 
     def copy(self, scratch: File, sink: Sink) -> None:
         """Write the header, and after it the values that waited."""
@@ -192,7 +192,7 @@ def write(data: WriteInput, request: WriteRequest) -> list[str]:
     with contextlib.ExitStack() as stack:
         files = stack.enter_context(OutputSet(names.stem, request.overwrite, names.earlier()))
 
-        def start(output: _Output, header: Header) -> Sink:
+        def start(output: _Output, header: IdxHeader) -> Sink:
             draft = files.draft(names.path(output.role, header))
             return stack.enter_context(Sink(draft, request.compression))
 

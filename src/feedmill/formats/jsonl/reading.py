@@ -10,7 +10,7 @@ import pyarrow as pa
 from feedmill import limits
 from feedmill.core.arrow.leaves import Leaf, all_leaves, leaves_of
 from feedmill.core.arrow.survey import field_found, merged_tables
-from feedmill.core.arrow.to_columns import Survey, column_of
+from feedmill.core.arrow.to_columns import LeafSurvey, column_of
 from feedmill.core.columns import Batch
 from feedmill.core.field import Field, Schema, is_text, require_columns
 from feedmill.core.source import Source
@@ -218,7 +218,7 @@ def _surveyed(shards: Sequence[JsonLinesShard], request: ReadRequest) -> tuple[K
 def _fields(kinds: Kinds, kind: pa.StructType) -> Schema:
     rows = kinds.counts["object"]
     return {
-        name: field_found(leaf, Survey(kinds.null_depths(leaf.names, rows)), is_sample=False)
+        name: field_found(leaf, LeafSurvey(kinds.null_depths(leaf.names, rows)), is_sample=False)
         for name, leaf in _leaves(kind).items()
     }
 

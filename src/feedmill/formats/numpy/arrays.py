@@ -8,7 +8,7 @@ from numpy.lib import format as npy
 from feedmill import limits
 from feedmill.core.values import as_array
 from feedmill.errors import FormatError
-from feedmill.formats.cursor import SHOWN_VALUES, Cursor
+from feedmill.formats.cursor import SHOWN_VALUES, ByteCursor
 from feedmill.formats.diagnosis import describe
 from feedmill.formats.stored_array import StoredArray
 from feedmill.kernels.codes import Array
@@ -91,7 +91,7 @@ def members_of(file: File) -> dict[str, File] | None:
     return {key.removesuffix(".npy"): member for key, member in inside if key.endswith(".npy")}
 
 
-def annotate(cursor: Cursor) -> None:
+def annotate(cursor: ByteCursor) -> None:
     if not cursor.data.startswith(MAGIC):
         return
     cursor.take(6)

@@ -27,7 +27,7 @@ _REMEDY = (
 )
 
 
-class Replayed(NamedTuple):
+class DeltaSnapshot(NamedTuple):
     values: dict[File, Values]  # Of the partition columns.
     text_columns: set[str]
     uncommitted: set[File]
@@ -37,9 +37,9 @@ def is_in_log(file: File) -> bool:
     return _FOLDER in folders_of(file.path)
 
 
-def replay_logs(request: ReadRequest) -> Replayed:
+def replay_logs(request: ReadRequest) -> DeltaSnapshot:
     """What the logs of any Delta tables at the place say of its files."""
-    place, replayed = request.place, Replayed({}, set(), set())
+    place, replayed = request.place, DeltaSnapshot({}, set(), set())
     every = [file for files in request.splits.values() for file in files]
     if any(re.search(r"[/\\]metadata[/\\].*\.metadata\.json$", file.path) for file in place.files):
         warn(

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedmill.core.arrow.leaves import Leaf, is_list
-from feedmill.core.arrow.to_columns import Survey
+from feedmill.core.arrow.to_columns import LeafSurvey
 from feedmill.core.field import Schema
 from feedmill.errors import FormatError
 from feedmill.formats.parquet import int96
@@ -120,9 +120,9 @@ class ParquetShard(RowGroupShard):
 
     def surveys_from_metadata(
         self, leaves: Sequence[Leaf]
-    ) -> tuple[dict[str, Survey], dict[int, list[Leaf]]]:
+    ) -> tuple[dict[str, LeafSurvey], dict[int, list[Leaf]]]:
         """The footer counts each column's nulls, but in a list it counts the empty ones too."""
-        surveys = {leaf.name: Survey() for leaf in leaves}
+        surveys = {leaf.name: LeafSurvey() for leaf in leaves}
         unsettled: dict[int, list[Leaf]] = {}
         partitions = self._own_partitions()
         is_small = self.file.is_local and self.file.size <= SMALL_FILE_BYTES

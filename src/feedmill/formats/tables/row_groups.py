@@ -15,7 +15,7 @@ from feedmill.core.arrow import huggingface
 from feedmill.core.arrow.leaves import Leaf, all_leaves, leaves_of
 from feedmill.core.arrow.sizes import even_slices, unpacked_batch_size
 from feedmill.core.arrow.survey import Untyped, field_found
-from feedmill.core.arrow.to_columns import Survey
+from feedmill.core.arrow.to_columns import LeafSurvey
 from feedmill.core.field import Schema, listed
 from feedmill.errors import FeedmillError, FormatError, RowError, SchemaError, remedied_by
 from feedmill.formats.diagnosis import describe
@@ -131,9 +131,9 @@ class RowGroupShard(TableShard):
 
     def surveys_from_metadata(
         self, leaves: Sequence[Leaf]
-    ) -> tuple[dict[str, Survey], dict[int, list[Leaf]]]:
+    ) -> tuple[dict[str, LeafSurvey], dict[int, list[Leaf]]]:
         """What is known of each leaf, and by group those that only a look at the rows settles."""
-        surveys = {leaf.name: Survey() for leaf in leaves}
+        surveys = {leaf.name: LeafSurvey() for leaf in leaves}
         return surveys, {number: list(leaves) for number in range(len(self.group_sizes()))}
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from feedmill import kernels
-from feedmill.formats.cursor import Cursor, EndOfBytesError
+from feedmill.formats.cursor import ByteCursor, EndOfBytesError
 from feedmill.kernels.wire import masked
 
 _FIELDS_OF_A_MAP, _FIELDS_OF_A_LIST = 24, 4
@@ -39,7 +39,7 @@ def _masked_crc(data: bytes) -> bytes:
     return masked(kernels.run.crc32c(data)).to_bytes(4, "little")
 
 
-def _checksum(cursor: Cursor, data: bytes, name: str) -> bool:
+def _checksum(cursor: ByteCursor, data: bytes, name: str) -> bool:
     expected = _masked_crc(data)
     is_right = cursor.take(4) == expected
     verdict = "correct" if is_right else f"WRONG, it should be {expected.hex(' ')}"
@@ -47,12 +47,12 @@ def _checksum(cursor: Cursor, data: bytes, name: str) -> bool:
     return is_right
 
 
-def annotate(cursor: Cursor) -> None:
+def annotate(cursor: ByteCursor) -> None:
     length = int.from_bytes(stored := cursor.take(8), "little")
     cursor.annotate(f"record 0: its length is {length:,} bytes, as a little-endian 64-bit number")
     if not _checksum(cursor, stored, "length"):
         return
-    inside = Cursor(cursor.data, cursor.file, cursor.show)
+    inside = ByteCursor(cursor.data, cursor.file, cursor.show)
     inside.take(cursor.offset)
     inside.annotate("the framing")
     payload = cursor.take(length)
@@ -67,7 +67,7 @@ def annotate(cursor: Cursor) -> None:
     cursor.annotate(f"record 1: its length is {length:,} bytes, and so on")
 
 
-def _varint(cursor: Cursor) -> int:
+def _varint(cursor: ByteCursor) -> int:
     value = 0
     for shift in range(0, 70, 7):
         byte = cursor.take(1)[0]
@@ -77,7 +77,7 @@ def _varint(cursor: Cursor) -> int:
     raise _NotAnExampleError
 
 
-def _message(cursor: Cursor, message: str, end: int, depth: int) -> None:
+def _message(cursor: ByteCursor, message: str, end: int, depth: int) -> None:
     for _ in range(_FIELDS_OF_A_MAP if message.endswith("s") else _FIELDS_OF_A_LIST):
         if cursor.offset == end:
             return
@@ -101,7 +101,7 @@ def _message(cursor: Cursor, message: str, end: int, depth: int) -> None:
         cursor.annotate(f"more fields of this {message}", depth)
 
 
-def _size_of(cursor: Cursor, wire_type: int) -> int:
+def _size_of(cursor: ByteCursor, wire_type: int) -> int:
     if wire_type in _FIXED_SIZES:
         return _FIXED_SIZES[wire_type]
     start = cursor.offset
@@ -110,14 +110,14 @@ def _size_of(cursor: Cursor, wire_type: int) -> int:
     return size
 
 
-def _value(cursor: Cursor, kind: str, size: int) -> str:
+def _value(cursor: ByteCursor, kind: str, size: int) -> str:
     data = cursor.take(size)
     if kind == "text":
         return cursor.show(data.decode(errors="replace"))
     if kind == "bytes":
         return cursor.show(data)
     if kind == "integers":
-        values = np.fromiter(_varints(Cursor(data, cursor.file, cursor.show)), np.uint64).view(
+        values = np.fromiter(_varints(ByteCursor(data, cursor.file, cursor.show)), np.uint64).view(
             np.int64
         )
         return f"varints, seven bits to a byte, low bits first: {cursor.show(values)}"
@@ -126,6 +126,6 @@ def _value(cursor: Cursor, kind: str, size: int) -> str:
     return f"little-endian 32-bit floats: {cursor.show(np.frombuffer(data, '<f4'))}"
 
 
-def _varints(cursor: Cursor) -> Iterator[int]:
+def _varints(cursor: ByteCursor) -> Iterator[int]:
     while cursor.remaining:
         yield _varint(cursor)

@@ -18,7 +18,7 @@ Key: TypeAlias = tuple[str, bool]
 _LOOKAHEAD = 8
 
 
-class Located(NamedTuple):
+class LocatedFeatures(NamedTuple):
     """For each key, a cell per record (see kernels.codes), pointing into `records`."""
 
     records: Records
@@ -29,7 +29,7 @@ def cell_slot(key: Key, count: int) -> Slot:
     return Slot(key[0].encode(), key[1], MISSING, 0, np.zeros((count, 4), np.int64))
 
 
-def locate(records: Records, keys: Sequence[Key], finds_others: bool) -> Located:
+def locate(records: Records, keys: Sequence[Key], finds_others: bool) -> LocatedFeatures:
     """Where each key's values lie. With `finds_others`, also those of every other key.
 
     Raises RowError for a record that is no Example.
@@ -39,7 +39,9 @@ def locate(records: Records, keys: Sequence[Key], finds_others: bool) -> Located
         slots = tuple(cell_slot(key, len(records.starts)) for key in known)
         status, row = kernels.run.decode_examples(*records, slots, finds_others)
         if status == codes.OK:
-            return Located(records, {key: slot.out for key, slot in zip(known, slots, strict=True)})
+            return LocatedFeatures(
+                records, {key: slot.out for key, slot in zip(known, slots, strict=True)}
+            )
         if status == codes.IRREGULAR:
             rewritten = map(serialize_message, _parsed(records, row))
             records = Records.of([*records.part(slice(row)).payloads(), *rewritten])

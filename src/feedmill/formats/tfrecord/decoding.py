@@ -13,11 +13,11 @@ from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, fixed_size, is_t
 from feedmill.core.fitting import missing_rows
 from feedmill.errors import RowError, SchemaError
 from feedmill.formats.tfrecord import cells
-from feedmill.formats.tfrecord.cells import Key, Located
+from feedmill.formats.tfrecord.cells import Key, LocatedFeatures
 from feedmill.formats.tfrecord.framing import Records
 from feedmill.formats.tfrecord.message import KIND_NAMES, Message, parse_message
 from feedmill.formats.tfrecord.shaping import check_readable, shaped, wire_kind
-from feedmill.formats.tfrecord.survey import LIST_PREFIX, Survey, inferred_field
+from feedmill.formats.tfrecord.survey import LIST_PREFIX, ExampleSurvey, inferred_field
 from feedmill.kernels import codes
 from feedmill.kernels.codes import BYTES, COUNT, FLOAT, INT64, Slot
 
@@ -66,7 +66,7 @@ class Decoder:
         table = (*dense.values(), *slots.values())
         if kernels.run.decode_examples(*records, table, self._known is not None)[0] != codes.OK:
             return None
-        located = Located(records, {key: slot.out for key, slot in slots.items()})
+        located = LocatedFeatures(records, {key: slot.out for key, slot in slots.items()})
         batch: Batch = {}
         for name, field in self._schema.items():
             if name not in dense:
@@ -95,7 +95,7 @@ class Decoder:
                 )
         return {name: self._column(name, located) for name in self._schema}
 
-    def _column(self, name: str, located: Located) -> Column:
+    def _column(self, name: str, located: LocatedFeatures) -> Column:
         field = self._schema[name]
         first, *others = (located.cells[key] for key in self._keys[name])
         try:
@@ -156,7 +156,7 @@ def _holding(name: str, message: Message) -> str:
 
 def _suggestion(name: str, field: Field | None, records: Records, row: int) -> str:
     """The Field that would read this record, and the ones before it if they were of its kind."""
-    survey = Survey()
+    survey = ExampleSurvey()
     survey.add(records.part(slice(row, row + 1)))
     seen = survey.keys.get((name, False)) or survey.keys.get((name, True))
     if seen is None or not seen.most:

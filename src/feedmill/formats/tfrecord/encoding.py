@@ -21,7 +21,7 @@ _UNUSED = np.empty(0, np.int64)
 _WRAPPING = 32  # More than the tags and lengths around one list or one key can take.
 
 
-class Encoded(NamedTuple):
+class EncodedRecords(NamedTuple):
     """Records end to end, with where each starts and where the last ends."""
 
     data: Array
@@ -63,7 +63,7 @@ def _encoding_for(name: str, field: Field, column: Column) -> str | None:
 
 def encode_batch(
     batch: Batch, schema: Schema, already_encoded: frozenset[str], count: int
-) -> Encoded:
+) -> EncodedRecords:
     stored = {name: stored_field(name, schema[name], column) for name, column in batch.items()}
     columns = []
     for name, field in stored.items():
@@ -84,7 +84,7 @@ def encode_batch(
     if (too_large := np.diff(bounds) > limits.RECORD_BYTES + FRAME_SIZE).any():
         message = f"the row is over the {limits.RECORD_BYTES:,} bytes that a record can hold."
         raise RowError(f"{message} Divide it into several rows.", int(too_large.argmax()))
-    return Encoded(out[bounds[0] :], bounds - bounds[0], stored)
+    return EncodedRecords(out[bounds[0] :], bounds - bounds[0], stored)
 
 
 def _most_bytes(column: WireColumn, count: int) -> int:

@@ -96,7 +96,7 @@ class Block(NamedTuple):
         return self.records
 
 
-class Grid(NamedTuple):
+class BatchStarts(NamedTuple):
     """Where batches begin: at record `origin`, and every `step` records from there."""
 
     origin: int
@@ -108,7 +108,7 @@ class Grid(NamedTuple):
         return surplus if 4 * surplus < count else 0  # They have to be copied.
 
 
-ANYWHERE = Grid(0, 1)
+ANYWHERE = BatchStarts(0, 1)
 
 
 def starts_with_record(head: bytes) -> bool:
@@ -121,7 +121,11 @@ def compression_of(file: File) -> str | None:
 
 
 def read_blocks(
-    file: File, compression: str | None, offset: int = 0, record: int = 0, grid: Grid = ANYWHERE
+    file: File,
+    compression: str | None,
+    offset: int = 0,
+    record: int = 0,
+    grid: BatchStarts = ANYWHERE,
 ) -> Generator[Block]:
     """A file's records in order, from a plain file's `offset` on. Damage is raised in its turn."""
     starts, sizes = np.empty((2, _MOST_RECORDS), np.int64)

@@ -34,7 +34,7 @@ class Damage(NamedTuple):
 
 def examine(file: File, compression: str | None) -> Damage:
     """Check every record now."""
-    found = _Findings()
+    found = _DamageScan()
     with progress(f"Checking {file.name}", None if compression else file.size) as advance:
         for size in found.follow(read_blocks(file, compression)):
             advance(size)
@@ -76,7 +76,7 @@ def _stream_error(file: File, compression: str | None) -> FormatError | None:
     return None
 
 
-class _Findings:
+class _DamageScan:
     def __init__(self) -> None:
         self.starts: list[Ints] = []
         self.bad: list[int] = []

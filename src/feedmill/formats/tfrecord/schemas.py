@@ -18,7 +18,7 @@ from feedmill.formats.tfrecord.assembly import Assembly
 from feedmill.formats.tfrecord.features import Features, read_features
 from feedmill.formats.tfrecord.shaping import wire_kind
 from feedmill.formats.tfrecord.shard import ExampleShard
-from feedmill.formats.tfrecord.survey import Seen, Survey, inferred_field
+from feedmill.formats.tfrecord.survey import ExampleSurvey, KeySurvey, inferred_field
 
 RECORD = "record"
 
@@ -30,7 +30,7 @@ class Schemas(NamedTuple):
     assemblies: Mapping[str, Assembly] = {}  # The columns that no Field describes the records of.
 
 
-class Declared(NamedTuple):
+class DeclaredSchema(NamedTuple):
     """What the metadata file at `path` says of a set of shards."""
 
     path: str
@@ -43,16 +43,16 @@ class Declared(NamedTuple):
         return self.features.assemblies if self.features else {}
 
 
-def declared_by_set(shards: Sequence[Shard]) -> list[Declared | None]:
+def declared_by_set(shards: Sequence[Shard]) -> list[DeclaredSchema | None]:
     sidecars = {shard.file: shard.sidecar for shard in shards}
-    declared: list[Declared | None] = []
+    declared: list[DeclaredSchema | None] = []
     for files in sets_of(list(sidecars)):
         if sidecar := sidecars[files[0]]:
-            declared.append(Declared(sidecar.path, sidecar.schema, _stored(sidecar)))
+            declared.append(DeclaredSchema(sidecar.path, sidecar.schema, _stored(sidecar)))
         elif (info := tfds.info_listing(files)) and (found := read_features(files[0])):
             is_empty = not found.schema and not found.unknown
             declared.append(
-                None if is_empty else Declared(info.path, found.schema, found.schema, found)
+                None if is_empty else DeclaredSchema(info.path, found.schema, found.schema, found)
             )
         else:
             declared.append(None)
@@ -101,7 +101,7 @@ def schemas_of(request: ReadRequest, shards: Sequence[ExampleShard]) -> Schemas:
     )
 
 
-def _assemblies(declared: Sequence[Declared], request: ReadRequest) -> dict[str, Assembly]:
+def _assemblies(declared: Sequence[DeclaredSchema], request: ReadRequest) -> dict[str, Assembly]:
     """Less those for which the user's own Field says how the bytes are to be read."""
     assemblies = {}
     for name, assembly in (pair for part in declared for pair in part.assemblies.items()):
@@ -119,8 +119,10 @@ def _assemblies(declared: Sequence[Declared], request: ReadRequest) -> dict[str,
 
 
 def _completed(
-    declared: Declared, request: ReadRequest, surveyed: Callable[[], tuple[Survey, bool]]
-) -> Declared:
+    declared: DeclaredSchema,
+    request: ReadRequest,
+    surveyed: Callable[[], tuple[ExampleSurvey, bool]],
+) -> DeclaredSchema:
     """With what features.json leaves to the records. They are looked at only if that is wanted."""
     if (features := declared.features) is None:
         return declared
@@ -154,7 +156,7 @@ def _completed(
     return declared._replace(schema=schema, stored=schema)
 
 
-def _as_stored(name: str, field: Field, declared: Sequence[Declared]) -> Field:
+def _as_stored(name: str, field: Field, declared: Sequence[DeclaredSchema]) -> Field:
     """A user's Field for the same numbers need not repeat that `write` stored them as bytes."""
     own = next((d.stored[name] for d in declared if name in d.stored), None)
     if (
@@ -168,7 +170,7 @@ def _as_stored(name: str, field: Field, declared: Sequence[Declared]) -> Field:
 
 
 def _combined(
-    declared: Sequence[Declared], asked: Schema, columns: Sequence[str] | None
+    declared: Sequence[DeclaredSchema], asked: Schema, columns: Sequence[str] | None
 ) -> Schemas:
     schema, stored = {}, {}
     for name in dict.fromkeys(name for part in declared for name in part.schema):
@@ -201,18 +203,18 @@ def _common(a: Field, b: Field) -> Field:
     return common
 
 
-def _survey(request: ReadRequest, shards: Sequence[ExampleShard]) -> tuple[Survey, bool]:
+def _survey(request: ReadRequest, shards: Sequence[ExampleShard]) -> tuple[ExampleSurvey, bool]:
     """What the records of all splits hold, and whether only a sample of them was seen."""
     others = [files for split, files in request.splits.items() if split != request.split]
     other_shards = [list(map(type(shards[0]), files)) for files in others]
     parts, is_sample = sampling.survey(shards, other_shards, ExampleShard.survey)
-    survey = Survey()
+    survey = ExampleSurvey()
     for part in parts:
         survey.merge(part)
     return survey, is_sample
 
 
-def _inferred_field(name: str, seen: Seen, is_sample: bool, request: ReadRequest) -> Field:
+def _inferred_field(name: str, seen: KeySurvey, is_sample: bool, request: ReadRequest) -> Field:
     try:
         return inferred_field(name, seen, is_sample)
     except SchemaError as error:
@@ -220,7 +222,7 @@ def _inferred_field(name: str, seen: Seen, is_sample: bool, request: ReadRequest
 
 
 def _inferred(
-    request: ReadRequest, declared: Sequence[Declared], survey: Survey, is_sample: bool
+    request: ReadRequest, declared: Sequence[DeclaredSchema], survey: ExampleSurvey, is_sample: bool
 ) -> Schemas:
     is_examples = survey.keys and survey.examples >= survey.others
     if not is_examples and not request.schema.keys() - {RECORD}:

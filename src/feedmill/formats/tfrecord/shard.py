@@ -9,9 +9,9 @@ import numpy as np
 from feedmill.errors import FormatError
 from feedmill.formats.shard import Shard
 from feedmill.formats.tfrecord import framing
-from feedmill.formats.tfrecord.framing import ANYWHERE, Block, Grid, Records
+from feedmill.formats.tfrecord.framing import ANYWHERE, BatchStarts, Block, Records
 from feedmill.formats.tfrecord.recovery import Damage, examine, intact_records, remembered_damage
-from feedmill.formats.tfrecord.survey import Survey
+from feedmill.formats.tfrecord.survey import ExampleSurvey
 from feedmill.kernels.codes import FRAME_SIZE, Ints
 from feedmill.storage import cache
 from feedmill.storage.files import File
@@ -27,11 +27,11 @@ class ExampleShard(Shard):
         """The checked records in order, less any damage that is skipped."""
         raise NotImplementedError
 
-    def survey(self, most_bytes: int | None) -> Survey:
+    def survey(self, most_bytes: int | None) -> ExampleSurvey:
         """What the records hold: all of them, or about so many bytes."""
 
         def compute() -> bytes:
-            survey = Survey()
+            survey = ExampleSurvey()
             with contextlib.closing(self.sound_records()) as blocks:
                 for records in blocks:
                     survey.add(records)
@@ -41,7 +41,7 @@ class ExampleShard(Shard):
 
         kind = f"survey-{most_bytes or 'all'}{'-intact' * self.is_damaged}"
         entry = cache.CacheEntry([self.file], kind, version=2)
-        survey = Survey.from_bytes(bytes(entry.get_or_compute(compute)))
+        survey = ExampleSurvey.from_bytes(bytes(entry.get_or_compute(compute)))
         count = survey.examples + survey.others
         if self.length is None and (most_bytes is None or survey.bytes < most_bytes):
             self.length = count  # It saw them all, so `len` needs no pass.
@@ -76,7 +76,7 @@ class RecordShard(ExampleShard):
             self.damage, self.bad_rows = damage, damage.bad
         return damage.problems
 
-    def blocks(self, start: int = 0, grid: Grid = ANYWHERE) -> Generator[Block]:
+    def blocks(self, start: int = 0, grid: BatchStarts = ANYWHERE) -> Generator[Block]:
         """The records in order, from the block that holds record `start`."""
         # Seeking needs the index, and building that would fetch a remote file whole.
         offset, first = (

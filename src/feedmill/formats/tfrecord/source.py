@@ -17,11 +17,11 @@ from feedmill.formats.opening import Described, checked, with_sidecars, without_
 from feedmill.formats.protocol import ReadRequest
 from feedmill.formats.shard import Shard
 from feedmill.formats.sharded_source import ShardedSource
-from feedmill.formats.sidecar import MismatchError
+from feedmill.formats.sidecar import StaleSidecarError
 from feedmill.formats.tfrecord import tfds
 from feedmill.formats.tfrecord.assembly import Assembly
 from feedmill.formats.tfrecord.decoding import Decoder
-from feedmill.formats.tfrecord.framing import Block, Grid, Records, compression_of
+from feedmill.formats.tfrecord.framing import BatchStarts, Block, Records, compression_of
 from feedmill.formats.tfrecord.recovery import examine
 from feedmill.formats.tfrecord.schemas import RECORD, Schemas, schemas_of
 from feedmill.formats.tfrecord.shard import RecordShard
@@ -48,7 +48,7 @@ def read(request: ReadRequest) -> Source:
 def open_shards(request: ReadRequest) -> list[RecordShard]:
     try:
         return checked(shards_of(with_sidecars(request)), request)
-    except MismatchError as mismatch:
+    except StaleSidecarError as mismatch:
         # Damage inside a record says more than a size that differs.
         file = next(file for file in request.files if file.path == mismatch.path)
         raise [*examine(file, compression_of(file)).problems, mismatch][0] from None
@@ -137,7 +137,9 @@ class TFRecordSource(ExampleSource):
     ) -> Generator[Chunk]:
         assert isinstance(shard, RecordShard)
         decode = self._decoder(list(schema))
-        with contextlib.closing(shard.blocks(start, Grid(start - given, batch_size))) as blocks:
+        with contextlib.closing(
+            shard.blocks(start, BatchStarts(start - given, batch_size))
+        ) as blocks:
             for block in blocks:
                 skipped = max(0, start - block.first)
                 read = functools.partial(_read_block, decode, block, skipped)

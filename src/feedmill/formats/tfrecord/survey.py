@@ -21,7 +21,7 @@ _DTYPES = {BYTES: bytes, FLOAT: np.float32, INT64: np.int64}
 _MOST_CELLS = 1 << 20
 
 
-class Seen(NamedTuple):
+class KeySurvey(NamedTuple):
     """One key, in all the lists that it had: one in each record, or one in each step."""
 
     is_sequence: bool
@@ -30,15 +30,15 @@ class Seen(NamedTuple):
     kinds: frozenset[tuple[int, bool]]  # Each with whether such a list had values.
     headers: frozenset[images.Header] | None  # None once a value was no image.
 
-    def __or__(self, other: "Seen") -> "Seen":
+    def __or__(self, other: "KeySurvey") -> "KeySurvey":
         both = None not in (self.headers, other.headers)
         headers = _few(self.headers | other.headers) if both else None  # type: ignore[operator]
         fewest, most = min(self.fewest, other.fewest), max(self.most, other.most)
-        return Seen(self.is_sequence, fewest, most, self.kinds | other.kinds, headers)
+        return KeySurvey(self.is_sequence, fewest, most, self.kinds | other.kinds, headers)
 
 
-_NO_LISTS = Seen(True, 2**62, 0, frozenset(), None)
-_ABSENT = Seen(False, 0, 0, frozenset(), None)
+_NO_LISTS = KeySurvey(True, 2**62, 0, frozenset(), None)
+_ABSENT = KeySurvey(False, 0, 0, frozenset(), None)
 
 
 def _few(headers: frozenset[images.Header]) -> frozenset[images.Header]:
@@ -49,9 +49,9 @@ def _few(headers: frozenset[images.Header]) -> frozenset[images.Header]:
     return frozenset(header for alike in kept.values() for header in alike[:2])
 
 
-class Survey:
+class ExampleSurvey:
     def __init__(self) -> None:
-        self.keys: dict[Key, Seen] = {}
+        self.keys: dict[Key, KeySurvey] = {}
         self.examples = 0
         self.others = 0  # Records that are no Examples.
         self.bytes = 0
@@ -76,14 +76,14 @@ class Survey:
     def _add_examples(self, records: Records) -> None:
         if not len(records.starts):
             return
-        located, part = cells.locate(records, list(self.keys), finds_others=True), Survey()
+        located, part = cells.locate(records, list(self.keys), finds_others=True), ExampleSurvey()
         part.examples = len(records.starts)
         for key, found in located.cells.items():
             may_be_image = key not in self.keys or self.keys[key].headers is not None
             part.keys[key] = _seen(located.records.buffer, found, key[1], may_be_image)
         self.merge(part)
 
-    def merge(self, other: "Survey") -> None:
+    def merge(self, other: "ExampleSurvey") -> None:
         for key in dict.fromkeys([*self.keys, *other.keys]):
             lacking = _NO_LISTS if key[1] else _ABSENT
             first, *rest = [s.keys.get(key, lacking) for s in (self, other) if s.examples]
@@ -92,7 +92,7 @@ class Survey:
         self.others += other.others
         self.bytes += other.bytes
 
-    def columns(self) -> dict[str, Seen]:
+    def columns(self) -> dict[str, KeySurvey]:
         """By column name, in sorted order: the order of keys in a record means nothing."""
         return {
             LIST_PREFIX * (is_sequence and (name, False) in self.keys) + name: seen
@@ -104,12 +104,12 @@ class Survey:
         return json.dumps([self.examples, self.others, self.bytes, keys], default=sorted).encode()
 
     @classmethod
-    def from_bytes(cls, stored: bytes) -> "Survey":
+    def from_bytes(cls, stored: bytes) -> "ExampleSurvey":
         survey = cls()
         survey.examples, survey.others, survey.bytes, keys = json.loads(stored)
         for name, is_sequence, fewest, most, kinds, headers in keys:
             headers = None if headers is None else frozenset(images.Header(*h) for h in headers)
-            seen = Seen(is_sequence, fewest, most, frozenset(map(tuple, kinds)), headers)
+            seen = KeySurvey(is_sequence, fewest, most, frozenset(map(tuple, kinds)), headers)
             survey.keys[name, is_sequence] = seen
         return survey
 
@@ -122,14 +122,14 @@ def _is_example(payload: bytes) -> bool:
     return True
 
 
-def _seen(buffer: Array, found: Ints, is_sequence: bool, may_be_image: bool) -> Seen:
+def _seen(buffer: Array, found: Ints, is_sequence: bool, may_be_image: bool) -> KeySurvey:
     lists = cells.steps_of(buffer, found) if is_sequence else found
     if not len(lists):
         return _NO_LISTS
     counts = lists[:, COUNT]
     codes = np.flatnonzero(np.bincount(2 * lists[:, KIND] + (counts > 0))).tolist()
     kinds = frozenset((code // 2, bool(code % 2)) for code in codes if code // 2)
-    seen = Seen(is_sequence, int(counts.min()), int(counts.max()), kinds, None)
+    seen = KeySurvey(is_sequence, int(counts.min()), int(counts.max()), kinds, None)
     if (
         is_sequence
         or not may_be_image
@@ -145,7 +145,7 @@ def _seen(buffer: Array, found: Ints, is_sequence: bool, may_be_image: bool) -> 
     return seen._replace(headers=_few(frozenset(filter(None, map(images.header_of, blobs)))))
 
 
-def inferred_field(name: str, seen: Seen, is_sample: bool) -> Field:
+def inferred_field(name: str, seen: KeySurvey, is_sample: bool) -> Field:
     kinds = {kind for kind, has_values in seen.kinds if has_values}
     if len(kinds) > 1:
         raise SchemaError(

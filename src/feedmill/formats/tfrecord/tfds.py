@@ -21,24 +21,24 @@ REMEDY = "Restore it, or move it away to read the shards by themselves."
 MALFORMED = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
 
 
-class Listed(NamedTuple):
+class ListedShard(NamedTuple):
     split: str
     records: int
     format: str
 
 
-class Info(NamedTuple):
+class DatasetInfo(NamedTuple):
     path: str
-    shards: dict[str, Listed]  # By file name.
+    shards: dict[str, ListedShard]  # By file name.
 
 
-def info_listing(files: Sequence[File]) -> Info | None:
+def info_listing(files: Sequence[File]) -> DatasetInfo | None:
     """The dataset_info.json beside a set of shards, if it lists them all."""
     info = _read_info(files[0])
     return info if info and all(file.name in info.shards for file in files) else None
 
 
-def listed_as(files: Sequence[File]) -> Listed | None:
+def listed_as(files: Sequence[File]) -> ListedShard | None:
     """The split and the format of a set of shards. Reading reports a damaged dataset_info.json."""
     try:
         info = info_listing(files)
@@ -64,7 +64,7 @@ def promise_lengths(shards: Sequence[Shard]) -> None:
                 by_file[file].promise(info.shards[file.name].records, info.path)
 
 
-def _read_info(near: File) -> Info | None:
+def _read_info(near: File) -> DatasetInfo | None:
     file = near.sibling(INFO)
     if file is None:
         return None
@@ -73,12 +73,12 @@ def _read_info(near: File) -> Info | None:
     if "name" not in content or not isinstance(content.get("splits"), list):
         return None
     try:
-        return Info(file.path, dict(_shards(content)))
+        return DatasetInfo(file.path, dict(_shards(content)))
     except MALFORMED as error:
         raise FormatError(f"the splits cannot be read ({error!r}). {REMEDY}", file.path) from None
 
 
-def _shards(content: dict[str, Any]) -> Iterator[tuple[str, Listed]]:
+def _shards(content: dict[str, Any]) -> Iterator[tuple[str, ListedShard]]:
     for split in content["splits"]:
         lengths = split.get("shardLengths", [])
         for (number, length), format in itertools.product(enumerate(lengths), _FILE_FORMATS):
@@ -98,4 +98,4 @@ def _shards(content: dict[str, Any]) -> Iterator[tuple[str, Listed]]:
                 name = name.replace(f"{{{word}}}", value)
             if not 0 <= int(length) < 2**48:
                 raise ValueError(f"a shard of {length} records")
-            yield name, Listed(str(split["name"]), int(length), format)
+            yield name, ListedShard(str(split["name"]), int(length), format)

@@ -9,7 +9,7 @@ from feedmill.core.field import IMAGE_ENCODINGS, Schema
 from feedmill.core.fitting import missing_rows
 from feedmill.errors import SchemaError
 from feedmill.formats.protocol import Writer, WriteRequest
-from feedmill.formats.tfrecord.encoding import Encoded, encode_batch, stored_field
+from feedmill.formats.tfrecord.encoding import EncodedRecords, encode_batch, stored_field
 from feedmill.formats.write_input import WriteInput
 
 
@@ -26,10 +26,10 @@ class TFRecordWriter(Writer):
         check_compression(request.compression)
         super().__init__(data, request)
 
-    def encode(self, batch: Batch) -> Encoded:
+    def encode(self, batch: Batch) -> EncodedRecords:
         return encode_batch(batch, self.data.schema, self.data.encoded, row_count(batch))
 
-    def write_file(self, pieces: Iterator[Encoded], out: BinaryIO) -> Schema:
+    def write_file(self, pieces: Iterator[EncodedRecords], out: BinaryIO) -> Schema:
         """Returns how each column went into the records."""
         stored: Schema = {}
         for records, bounds, fields in pieces:

@@ -16,7 +16,7 @@ from feedmill.core.values import checked_count
 from feedmill.kernels.codes import Adjustment, Array
 from feedmill.pipeline.transforms.base import BuiltIn
 from feedmill.pipeline.transforms.image_transform import ImageTransform, uniforms
-from feedmill.pipeline.transforms.moving import Moving
+from feedmill.pipeline.transforms.spatial import SpatialTransform
 
 Range: TypeAlias = tuple[float, float]
 
@@ -135,7 +135,7 @@ class _ColorJitter(ImageTransform):
 
 
 @dataclasses.dataclass(frozen=True)
-class _RandomAffine(Moving):
+class _RandomAffine(SpatialTransform):
     ranges: tuple[Range, ...]  # Of the shifts along x and y, the scale, the turn and the shear.
     streams = 1
 
@@ -157,7 +157,7 @@ class _RandomAffine(Moving):
 
 
 @dataclasses.dataclass(frozen=True)
-class _RandAugment(Moving):
+class _RandAugment(SpatialTransform):
     count: int
     magnitude: int
     keeps_colours: bool = False

@@ -17,10 +17,10 @@ from feedmill.core.steps import Draw, Transform
 from feedmill.errors import RowError
 from feedmill.kernels.codes import Array
 from feedmill.pipeline.transforms.image_transform import Size
-from feedmill.pipeline.transforms.moving import Moving
+from feedmill.pipeline.transforms.spatial import SpatialTransform
 
 
-class Geometric(Moving):
+class Geometric(SpatialTransform):
     """Moves pixels about. `geometry` is all that a transform says of how."""
 
     @property
@@ -37,7 +37,7 @@ class Geometric(Moving):
 
     def on_images(self, images: Array, seeds: Any) -> Array:
         geometry = self.geometry(resampling.sizes_of(images), seeds)
-        return resampling.moved(images, geometry, self.evens_sizes or images.dtype != object)
+        return resampling.moved(images, geometry, self.has_fixed_size or images.dtype != object)
 
     def fused_after(self, before: Transform) -> Transform | None:
         return _Run.of(self).fused_after(before)
@@ -50,7 +50,7 @@ class ToSize(Geometric):
     size: Size
 
     @property
-    def evens_sizes(self) -> bool:
+    def has_fixed_size(self) -> bool:
         return True
 
     def output_shape(self, field: Field, shape: Shape) -> Shape:
@@ -89,8 +89,8 @@ class _Run(Geometric):
         return sum(step.streams for step in self.steps)
 
     @functools.cached_property
-    def evens_sizes(self) -> bool:
-        return any(step.evens_sizes for step in self.steps)
+    def has_fixed_size(self) -> bool:
+        return any(step.has_fixed_size for step in self.steps)
 
     @property
     def makes_pixels(self) -> bool:
@@ -135,7 +135,7 @@ class _Run(Geometric):
         try:
             images = EncodedImages(batch[self.column], field.dtype, field.shape, self.decode.pixels)
             geometry = self.geometry(images.sizes, seeds)
-            pixels = images.moved(geometry, self.evens_sizes or None not in field.shape)
+            pixels = images.moved(geometry, self.has_fixed_size or None not in field.shape)
         except RowError as error:
             raise RowError(f"column {self.column!r}: {error}", error.row, error.is_damage) from None
         return self._with_targets_moved(batch, seeds) | {self.column: pixels}

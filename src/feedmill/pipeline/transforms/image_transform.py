@@ -73,7 +73,7 @@ class ImageTransform(BuiltIn):
     is_row_wise = True
 
     @property
-    def evens_sizes(self) -> bool:
+    def has_fixed_size(self) -> bool:
         """Whether all results have one size, and so are stacked."""
         return False
 
@@ -88,7 +88,7 @@ class ImageTransform(BuiltIn):
     def output_field(self, field: Field) -> Field:
         outer, shape = self._split(field)
         result = self.output_shape(field, shape)
-        if self.evens_sizes and None in result:
+        if self.has_fixed_size and None in result:
             raise self.refuse(field, "one number of channels, which rgb() or grey() gives")
         return Field(field.dtype, (*outer, *result), sequence=field.sequence)
 
@@ -134,7 +134,7 @@ class ImageTransform(BuiltIn):
 
     def _change_each(self, images: Array, seeds: Array | None) -> Array:
         if not len(images):
-            if not (self.evens_sizes and self.given):
+            if not (self.has_fixed_size and self.given):
                 return images
             shape: Any = self.output_shape(self.given, self._split(self.given)[1])
             return np.empty((0, *shape), self.given.dtype)

@@ -96,7 +96,7 @@ class _Resize(_Resampling):
     fit: str
 
     @property
-    def evens_sizes(self) -> bool:
+    def has_fixed_size(self) -> bool:
         return self.fit != "shorter"
 
     def output_shape(self, field: Field, shape: Shape) -> Shape:

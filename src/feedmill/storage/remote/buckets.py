@@ -8,7 +8,7 @@ from typing import Any
 
 from feedmill.storage import retries
 from feedmill.storage.remote import replies
-from feedmill.storage.remote.store import Listing, ReplacedError, Stat, Store
+from feedmill.storage.remote.store import RemoteListing, ReplacedError, Stat, Store
 
 _PART_BYTES = 16 << 20  # S3 takes 10,000 parts, so an object can have 167 GB.
 
@@ -27,8 +27,8 @@ class Bucket(Store):
             return None
         return self._stat_of(info) if info["type"] == "file" else None
 
-    def listing(self, folder: str, *, deep: bool = False) -> Listing:
-        listing = Listing({}, [])
+    def listing(self, folder: str, *, deep: bool = False) -> RemoteListing:
+        listing = RemoteListing({}, [])
         with contextlib.suppress(FileNotFoundError):
             for info in self.call(folder, lambda: self._entries(self._name(folder), deep)):
                 key = info["name"].partition("/")[2]

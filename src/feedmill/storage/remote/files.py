@@ -11,7 +11,7 @@ from feedmill.kernels.codes import Bytes, view
 from feedmill.storage.cache import THIS_RUN_ONLY
 from feedmill.storage.files import File, LocalFile, changed_error, is_plain_name
 from feedmill.storage.lazy import Lazy
-from feedmill.storage.remote.store import Listing, ReplacedError, Stat, Store
+from feedmill.storage.remote.store import RemoteListing, ReplacedError, Stat, Store
 from feedmill.storage.remote.stream import HEAD_BYTES, PIECE_BYTES, ReadAhead
 from feedmill.storage.unpacked import seekable
 
@@ -34,7 +34,7 @@ class RemoteFolder:
             known[name] = RemoteFile(self, name, stat) if stat else None
         return known.get(name)
 
-    def files(self, listing: Listing | None = None) -> "list[RemoteFile] | None":
+    def files(self, listing: RemoteListing | None = None) -> "list[RemoteFile] | None":
         """All of them, if the store tells. A `listing` that is at hand saves the request."""
 
         def ask() -> list[RemoteFile] | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from feedmill.storage.lazy import Lazy
-from feedmill.storage.remote.store import Listing, ReplacedError, Stat, Store
+from feedmill.storage.remote.store import RemoteListing, ReplacedError, Stat, Store
 from feedmill.storage.remote.urls import Url
 
 T = TypeVar("T")
@@ -54,11 +54,11 @@ class GeneralStore(Store):
             return None
         return _stat_of(info) if info["type"] == "file" else None
 
-    def listing(self, folder: str, *, deep: bool = False) -> Listing:
+    def listing(self, folder: str, *, deep: bool = False) -> RemoteListing:
         def entries() -> list[dict[str, Any]]:
             return self._exclusively(lambda: self._entries(self._name(folder), deep))
 
-        listing = Listing({}, [])
+        listing = RemoteListing({}, [])
         with contextlib.suppress(FileNotFoundError):
             infos = self.call(folder, entries)
             prefix = f"{self._name(folder).strip('/')}/".lstrip("/")

@@ -20,7 +20,7 @@ from feedmill.storage.remote import urls
 from feedmill.storage.remote.buckets import S3, GoogleStorage
 from feedmill.storage.remote.files import RemoteFile, RemoteFolder
 from feedmill.storage.remote.general import GeneralStore
-from feedmill.storage.remote.store import Listing, Store
+from feedmill.storage.remote.store import RemoteListing, Store
 from feedmill.storage.remote.web import Web, key_of
 from feedmill.storage.scattered import in_parallel
 
@@ -93,9 +93,11 @@ class _Finder:
 
     def _below(self, store: Store, key: str, deep: bool) -> list[RemoteFile]:
         listing = store.listing(key, deep=deep)
-        by_folder: dict[str, Listing] = {}
+        by_folder: dict[str, RemoteListing] = {}
         for inner, stat in listing.files.items() if listing else ():
-            by_folder.setdefault(inner[: inner.rfind("/") + 1], Listing({}, [])).files[inner] = stat
+            by_folder.setdefault(inner[: inner.rfind("/") + 1], RemoteListing({}, [])).files[
+                inner
+            ] = stat
         folders = (self._folder(store, inner).files(part) for inner, part in by_folder.items())
         return [file for files in folders for file in files or ()]
 

@@ -37,7 +37,7 @@ class Stat(NamedTuple):
     is_gzip_encoded: bool = False  # The content is what the stored bytes unpack to.
 
 
-class Listing(NamedTuple):
+class RemoteListing(NamedTuple):
     files: dict[str, Stat | None]  # By key. A web page gives names only.
     folders: list[str]
 
@@ -77,7 +77,7 @@ class Store(ABC):
         """The object's size and version, or None if there is no such object."""
 
     @abstractmethod
-    def listing(self, folder: str, *, deep: bool = False) -> Listing | None:
+    def listing(self, folder: str, *, deep: bool = False) -> RemoteListing | None:
         """What is in a folder, whose key is empty or ends in a slash. None if it cannot be told."""
 
     @abstractmethod

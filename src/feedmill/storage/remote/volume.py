@@ -11,7 +11,7 @@ from feedmill.storage.lazy import Lazy
 from feedmill.storage.remote import urls
 from feedmill.storage.remote.buckets import S3, Bucket, GoogleStorage, Upload
 from feedmill.storage.remote.files import RemoteFolder
-from feedmill.storage.remote.store import Listing
+from feedmill.storage.remote.store import RemoteListing
 from feedmill.storage.scattered import in_parallel
 
 
@@ -21,12 +21,12 @@ class BucketVolume(Volume):
     def __init__(self, path: str) -> None:
         url = urls.parse_output(path)
         self._bucket: Bucket = S3(url) if url.scheme == "s3" else GoogleStorage(url)
-        self._listings: Lazy[dict[str, Listing]] = Lazy()
+        self._listings: Lazy[dict[str, RemoteListing]] = Lazy()
 
     def _key(self, path: str) -> str:
         return "".join(re.sub("/+", "/", path.replace(os.sep, "/")).split("/", 2)[2:])
 
-    def _listing(self, folder: str) -> Listing:
+    def _listing(self, folder: str) -> RemoteListing:
         listings = self._listings.get(dict)
         if folder not in listings:
             listings[folder] = self._bucket.listing(folder)

@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote, urljoin
 from feedmill.storage import retries
 from feedmill.storage.lazy import Lazy
 from feedmill.storage.remote import replies
-from feedmill.storage.remote.store import Listing, ReplacedError, Stat, StatusError, Store
+from feedmill.storage.remote.store import RemoteListing, ReplacedError, Stat, StatusError, Store
 from feedmill.storage.remote.urls import Url, redirect_target
 
 T = TypeVar("T")
@@ -196,7 +196,7 @@ class Web(Store):
         if stat.size not in (-1, size):
             raise ConnectionError(f"{size:,} bytes came instead of {stat.size:,}")
 
-    def listing(self, folder: str, *, deep: bool = False) -> Listing | None:
+    def listing(self, folder: str, *, deep: bool = False) -> RemoteListing | None:
         async def handle(reply: Any) -> bytes | None:
             return await _at_most(reply, _PAGE_BYTES) if reply.content_type == "text/html" else None
 
@@ -208,7 +208,10 @@ class Web(Store):
             return None
         if page is None:
             return None
-        base, listing = self.path(quote(folder, "%/", errors="surrogateescape")), Listing({}, [])
+        base, listing = (
+            self.path(quote(folder, "%/", errors="surrogateescape")),
+            RemoteListing({}, []),
+        )
         for link in dict.fromkeys(_LINK.findall(page.decode(errors="replace"))):
             name = key_of(urljoin(base, html.unescape(link))).removeprefix(self.path(folder))
             if name.endswith("/") and name.count("/") == 1:

@@ -22,8 +22,8 @@ from feedmill.kernels.codes import Ints, offsets_of
 from feedmill.storage.places import Paths
 from feedmill.storage.remote.urls import StorageOptions, using_options
 from feedmill.tools.audit import comparing, groups
-from feedmill.tools.audit.findings import Audit, Findings, Split, audit_of
-from feedmill.tools.audit.survey import Survey, compared_columns, facts_type
+from feedmill.tools.audit.findings import Audit, Findings, SplitReport, audit_of
+from feedmill.tools.audit.survey import SplitSurvey, compared_columns, facts_type
 from feedmill.tools.tolerant import OpenSplit, open_split
 
 T = TypeVar("T")
@@ -74,7 +74,7 @@ def examine(splits: Mapping[str | None, OpenSplit], column: str | Sequence[str] 
     if chosen is not None and not chosen:
         raise ValueError("column= is empty; name at least one column")
     columns, are_images = compared_columns(datasets, chosen)
-    surveys = [Survey(dataset, columns, are_images) for dataset in datasets]
+    surveys = [SplitSurvey(dataset, columns, are_images) for dataset in datasets]
     starts = offsets_of(np.array([len(dataset) for dataset in datasets], np.int64))
     facts, labels = np.zeros(starts[-1], facts_type(are_images)), np.zeros(starts[-1], np.uint64)
     is_sound = np.ones(len(facts), bool)
@@ -100,7 +100,7 @@ def examine(splits: Mapping[str | None, OpenSplit], column: str | Sequence[str] 
         equal[sound] = sound[groups.by_digest(facts["digest"][sound])]
         is_blank = np.zeros(len(facts), bool)
     summaries = [
-        Split(name, len(dataset), s.damage, fault or s.stopped_by, intact, s.class_counts)
+        SplitReport(name, len(dataset), s.damage, fault or s.stopped_by, intact, s.class_counts)
         for (name, (dataset, _, fault, intact)), s in zip(splits.items(), surveys, strict=True)
     ]
     return Findings(summaries, columns, are_images, equal, alike, labels, is_blank)

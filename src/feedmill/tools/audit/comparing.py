@@ -71,7 +71,7 @@ def equal_images(facts: Array, sound: Ints, reread: Reread[Array]) -> Ints:
     drafts, wholes = sound[is_draft], sound[~is_draft]
     originals = drafts[groups.by_digest(facts["file_digest"][drafts])]
     distinct = np.unique(originals)
-    is_doubtful = groups.have_company(groups.by_digest(facts["digest"][distinct]))
+    is_doubtful = groups.are_duplicated(groups.by_digest(facts["digest"][distinct]))
     if len(drafts) and len(wholes):
         shades, others = _size_and_shade(facts, distinct), _size_and_shade(facts, wholes)
         is_doubtful |= np.isin(shades, np.concatenate([others - 1, others, others + 1]))

@@ -17,7 +17,7 @@ _ROW_KEY = re.compile(r"(.*[_ /])?(id|idx|index|uuid)|_*key_*|Id|ID|.*[a-z]I[dD]
 _GREAT_IMBALANCE = 10  # The largest class has so many times the rows of the smallest.
 
 
-class Split(NamedTuple):
+class SplitReport(NamedTuple):
     name: str | None
     rows: int
     damage: dict[int, str]
@@ -31,7 +31,7 @@ class Findings:
 
     def __init__(
         self,
-        splits: Sequence[Split],
+        splits: Sequence[SplitReport],
         columns: list[str],
         are_images: bool,
         equal: Ints,
@@ -51,8 +51,8 @@ class Findings:
         self._alike = alike
         split_numbers = np.repeat(np.arange(len(splits)), np.diff(self.starts))
         self.groups: dict[str, Ragged] = {
-            "duplicates": groups.members(equal, groups.have_company(equal)),
-            "near_duplicates": groups.members(alike, groups.have_company(alike)),
+            "duplicates": groups.members(equal, groups.are_duplicated(equal)),
+            "near_duplicates": groups.members(alike, groups.are_duplicated(alike)),
             "leaks": groups.members(alike, groups.are_mixed(alike, split_numbers)),
             "label_conflicts": groups.members(alike, groups.are_mixed(alike, labels, labels != 0)),
         }

@@ -38,7 +38,7 @@ def are_mixed(firsts: Ints, values: Array, counts: Array | None = None) -> Array
     return is_mixed[firsts]
 
 
-def have_company(firsts: Ints) -> Array:
+def are_duplicated(firsts: Ints) -> Array:
     """For each row, whether its group has another."""
     return np.bincount(firsts, minlength=len(firsts))[firsts] > 1
 

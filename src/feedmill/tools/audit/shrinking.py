@@ -23,7 +23,7 @@ _GREY_TO_YCBCR = np.array([[1], [0], [0]], np.float32)
 _NO_COLOUR = np.array([[0], [128], [128]], np.float32)
 
 
-class Stack(NamedTuple):
+class ImageStack(NamedTuple):
     """Rows of a batch whose images have one `size`. Their `pixels` are `scale` times smaller."""
 
     rows: list[int]
@@ -32,10 +32,12 @@ class Stack(NamedTuple):
     scale: int = 1
 
 
-def stacks_of(column: Column, least_side: int | None = None, grey: bool = False) -> Iterator[Stack]:
+def stacks_of(
+    column: Column, least_side: int | None = None, grey: bool = False
+) -> Iterator[ImageStack]:
     """A column's images. With `least_side`, a JPEG may come that small, and perhaps `grey`.
 
-    An array that is empty, or has no image's shape, is in no Stack.
+    An array that is empty, or has no image's shape, is in no ImageStack.
     """
     if isinstance(column, np.ndarray) and column.dtype != object:
         if arrays := [image for image in map(as_image, column) if image is not None]:
@@ -52,18 +54,18 @@ def stacks_of(column: Column, least_side: int | None = None, grey: bool = False)
             raise damage("it is empty, or in no format that is known", row)
     for header, rows in alike.items():
         if least_side and (small := drafts([column[r] for r in rows], header, least_side, grey)):
-            yield Stack(rows, small[0], (header.height, header.width), small[1])
+            yield ImageStack(rows, small[0], (header.height, header.width), small[1])
         elif header.height * header.width > _STACKED_PIXELS:
             yield from (_decoded(column, [row], header) for row in rows)
         else:
             yield _decoded(column, rows, header)
 
 
-def _whole(rows: list[int], pixels: Array) -> Stack:
-    return Stack(rows, pixels, (pixels.shape[1], pixels.shape[2]))
+def _whole(rows: list[int], pixels: Array) -> ImageStack:
+    return ImageStack(rows, pixels, (pixels.shape[1], pixels.shape[2]))
 
 
-def _decoded(blobs: Column, rows: list[int], header: images.Header) -> Stack:
+def _decoded(blobs: Column, rows: list[int], header: images.Header) -> ImageStack:
     shape = (header.height, header.width, header.channels)
     try:
         return _whole(rows, images.decode([blobs[row] for row in rows], header.dtype, shape))
@@ -72,7 +74,7 @@ def _decoded(blobs: Column, rows: list[int], header: images.Header) -> Stack:
         raise
 
 
-def squares_of(stack: Stack, side: int, least_side: int, smooth: bool = False) -> Array:
+def squares_of(stack: ImageStack, side: int, least_side: int, smooth: bool = False) -> Array:
     """`(image, 3, side, side)` uint8 in YCbCr, each pixel the mean of just the area that it covers.
 
     `smooth` widens that area by half a pixel all round. What is transparent is mid grey.

@@ -58,7 +58,7 @@ def facts_type(are_images: bool) -> np.dtype[Any]:
     return comparing.IMAGE_FACTS if are_images else _VALUE_FACTS
 
 
-class Survey:
+class SplitSurvey:
     """One split. `run` finds its `damage`, by row, and its `class_counts`, if it has classes."""
 
     def __init__(self, dataset: Dataset, columns: list[str], are_images: bool) -> None:

@@ -17,7 +17,7 @@ from feedmill.tools.audit.findings import Findings
 from feedmill.tools.tolerant import Opener, OpenSplit, open_split
 from feedmill.tools.viewer.class_index import rows_by_class
 from feedmill.tools.viewer.jobs import Job
-from feedmill.tools.viewer.rows import Rows
+from feedmill.tools.viewer.rows import RowRenderer
 
 _SHOWN_MEMBERS = 8
 
@@ -59,10 +59,12 @@ class Library:
             name: Job("Counting classes", functools.partial(self._index, name)) for name in openers
         }
         self._audit = Job("Auditing", self._examine)
-        self._recovered: dict[str | None, Job[Rows]] = {}
+        self._recovered: dict[str | None, Job[RowRenderer]] = {}
 
-    def _opening(self, label: str, open: Callable[[], OpenSplit]) -> Job[Rows]:
-        return Job(label, lambda: Rows(open(), self._column, self._box_format), self._context)
+    def _opening(self, label: str, open: Callable[[], OpenSplit]) -> Job[RowRenderer]:
+        return Job(
+            label, lambda: RowRenderer(open(), self._column, self._box_format), self._context
+        )
 
     def _recover(self, name: str | None, split: OpenSplit, fault: object) -> None:
         """Replace a split that opened, but has a file that cannot be read past some point."""
@@ -88,7 +90,7 @@ class Library:
             raise NotThereError(f"There is no split {split!r}.")
         return next(iter(self._splits)) if split is None else split
 
-    def rows(self, split: str | None) -> Rows:
+    def rows(self, split: str | None) -> RowRenderer:
         return self._splits[self._name(split)].result()
 
     def overview(self) -> dict[str, Any]:

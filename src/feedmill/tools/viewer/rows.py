@@ -36,7 +36,7 @@ _fonts = functools.cache(lambda size: Fonts(size=size))
 _drawing = threading.Lock()  # FreeType lets one thread at a time use a font.
 
 
-class Rows:
+class RowRenderer:
     def __init__(self, split: OpenSplit, image: str | None, box_format: str | None) -> None:
         self.split = split
         self.dataset = dataset = split.dataset

@@ -81,7 +81,7 @@ def make_app(library: Library, port: int) -> flask.Flask:
     readers = threading.Semaphore(max(2, min(4, default_workers())))  # Bounds the memory.
 
     @app.before_request
-    def refuse_strangers() -> None:
+    def check_host() -> None:
         """A site that points its own name at this machine must not be able to read the data."""
         headers = flask.request.headers
         if headers.get("Host", "").lower() not in hosts:

@@ -24,7 +24,7 @@ _REMEDY = " It is one of the targets, so a map must keep it; select_columns() ma
 
 
 @dataclasses.dataclass(frozen=True)
-class Moving(ImageTransform):
+class SpatialTransform(ImageTransform):
     """A mask gets the same transform and seeds as its image, and boxes get its `motions`."""
 
     targets: Targets | None = dataclasses.field(default=None, kw_only=True)
