@@ -171,7 +171,8 @@ class _FileInput(Input):
 
     def _open_expression(self, split: str | None) -> str:
         path = self.paths[0] if len(self.paths) == 1 else self.paths
-        chosen = split if len(self._split_names()) > 1 else None
+        is_needed = len(self._split_names()) > 1 or "lists" in self.decisions.reasons
+        chosen = split if is_needed else None
         return f"fm.open({_arguments(path, split=chosen, **self._keywords(split))})"
 
 

@@ -30,6 +30,10 @@ class AnnotatedSplits(Splits):
     companions: Sequence[File] = ()  # As `Format.companions`, where only content or options tell.
     default: str | None = None  # The split that the options point to, if `split=` names none.
 
+    def without_split(self) -> "AnnotatedSplits":
+        """What `open` chooses from if `split=` names none."""
+        return self
+
 
 @dataclass
 class Decisions:

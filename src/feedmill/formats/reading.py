@@ -101,6 +101,7 @@ def open_found(
         raise ValueError("columns= is empty; choose at least one column")
     place, format, by_split = found
     if split is None and isinstance(by_split, AnnotatedSplits):
+        by_split = by_split.without_split()
         split = by_split.default
     chosen, damage = choose_split(split, by_split, place.path), DamageLog(on_error)
     request = ReadRequest(

@@ -13,6 +13,7 @@ from feedmill.storage.files import File
 
 SIDECAR_SUFFIX = ".feedmill.json"
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "_success", "_temporary", "desktop.ini", "thumbs.db"}
+_SYSTEM_NAMES |= {"$recycle.bin", "#recycle", "@eadir"}  # Deleted files, and a NAS's thumbnails.
 _HIDDEN_STARTS = "." + "".join({name[0] + name[0].upper() for name in _SYSTEM_NAMES})
 _LONGEST_NUMBER = 64
 _OPENED_BY_FOLDER = re.compile(r"\.(parquet|arrow|feather|jsonl|ndjson)(\.(gz|zst|xz|bz2))?$")

@@ -333,7 +333,7 @@ def test_numbers_beside_named_folders_need_a_file_of_classes(tmp_path):
         fm.open(tmp_path, split="val")
     put(tmp_path, {"synsets.txt": b"bee\nant\n"})
     assert labels(tmp_path, split="val") == ["bee"]
-    assert fm.open(tmp_path, split="train")["label"].tolist() == [1, 0]
+    assert fm.open(tmp_path, split="train")["label"].tolist() == [0, 1]
 
 
 def coco_file(names, notes, **more):

@@ -13,7 +13,7 @@ from feedmill.core.ragged import Ragged, ragged
 from feedmill.errors import FormatError, remedied_by
 from feedmill.formats.images.label_files import Table
 from feedmill.formats.images.matching import NO_IMAGE, SEVERAL_IMAGES, NameIndex, Rows, images_meant
-from feedmill.formats.images.names import is_image_name
+from feedmill.formats.images.names import is_image_name, without_line_number
 from feedmill.formats.images.words import split_of_file, word_set, words_in
 from feedmill.formats.split_names import same_split, split_in
 from feedmill.kernels.codes import Array, Ints, offsets_of
@@ -30,11 +30,12 @@ _LABEL_COLUMNS = words_in(
 _SPLIT_COLUMNS = ("split", "set", "subset", "dataset", "partition", "phase", "usage")
 # A table's only other column is its label, unless it is one of these.
 _NO_LABEL_WORDS = word_set(
-    "age author caption captions comment date description fold hash height id index license note "
-    "notes partition photographer prompt sentence size source split tags text title unnamed url "
-    "width year"
+    "age author caption captions comment date depth description fold hash height id index license "
+    "mask note notes partition photographer pixels prompt rle sentence size source split tags text "
+    "time timestamp title unnamed url weight width year"
 )
 _NO_LABEL_FILES = word_set("caption captions fold folds notes partition results size sizes")
+_NO_CLASS = re.compile(r"[0-9],[0-9]|^[0-9]+ [0-9 ]+$|\.[a-z]+$")  # Numbers, or a file.
 _FEW_ROWS = 20
 
 
@@ -225,7 +226,7 @@ def _says_nothing(table: Table, name: str, key: str, names: list[str]) -> bool:
     """Whether a nameless column only counts the lines, or has the path of a mask."""
     column, order = table.columns[name], list(table.schema)
     if table.schema[name].dtype is str:
-        return all(map(is_image_name, _texts(column[:100])))
+        return all(is_image_name(without_line_number(text)) for text in _texts(column[:100]))
     # A few images may well have the labels 1, 2 and 3.
     is_likely = len(names) > _FEW_ROWS or (len(names) > 1 and not any(map(is_image_name, names)))
     is_likely = (is_likely and len(order) == 2) or order.index(name) < order.index(key)
@@ -273,7 +274,7 @@ def _label_column(
 def _are_classes(texts: list[str]) -> bool:
     """Classes are a few words, and come more than once."""
     distinct = set(texts)
-    if any(len(text.split()) > 3 or re.search(r"[0-9],[0-9]|\.[a-z]+$", text) for text in distinct):
+    if any(len(text.split()) > 3 or _NO_CLASS.search(text) for text in distinct):
         return False
     return len(texts) <= _FEW_ROWS or len(distinct) <= 0.8 * len(texts)
 

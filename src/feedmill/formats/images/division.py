@@ -1,7 +1,7 @@
 """A split while it is being worked out, and what there is to tell about it."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,11 +34,21 @@ class Labels(NamedTuple):
 
     def pairs_with(self, other: "Labels | None") -> dict[object, object] | None:
         """Each of these classes' name or number in the other, if they divide the rows alike."""
-        if other is None or isinstance(self.values, Ragged) or isinstance(other.values, Ragged):
+        if other is None or isinstance(other.values, Ragged):
             return None
-        pairs = set(zip(self.shown(), other.shown(), strict=True))
+        if isinstance(self.values, Ragged):  # As where each box repeats its image's class.
+            other = other._replace(values=np.repeat(other.values, self.values.lengths))
+        if len(ours := self.shown()) != len(other.values):
+            return None
+        pairs = set(zip(ours, other.shown(), strict=True))
         is_one_to_one = len(pairs) == len(dict(pairs)) == len({second for _, second in pairs})
         return dict(pairs) if is_one_to_one else None
+
+    def renamed(self, names: Mapping[object, str]) -> "Labels":
+        """Each class by the name that is given for it, or else by its own."""
+        places, texts, _ = Labels.of_texts([names.get(one, str(one)) for one in self.shown()])
+        values = ops.on_values(self.values, lambda old: np.reshape(places, old.shape))
+        return Labels(values, texts, self.field)
 
     def shown(self) -> list[object]:
         """All values, as names where there are names."""

@@ -9,14 +9,14 @@ import numpy as np
 
 from feedmill.casting import objects
 from feedmill.core import columns as ops
-from feedmill.core.columns import Column
+from feedmill.core.columns import Batch, Column
 from feedmill.core.field import Field, is_text, listed
 from feedmill.core.ragged import Ragged, ragged
 from feedmill.errors import FormatError, remedied_by
 from feedmill.formats.images.annotations import Annotation
 from feedmill.formats.images.division import Labels, Split, left_out, places_of
 from feedmill.formats.images.pairs import is_mask_folder
-from feedmill.formats.images.words import is_part
+from feedmill.formats.images.words import is_part, is_plain_list
 from feedmill.formats.split_names import same_split
 from feedmill.kernels.codes import Array, offsets_of
 from feedmill.storage.listing import Listing
@@ -37,16 +37,26 @@ class Joiner:
         for one in annotations:
             if one.doubtful:
                 self._report_doubtful(one)
-        found = _concatenated([one for one in annotations if len(one.images)])
+        found = [_listed_alike(one, annotations) for one in annotations if len(one.images)]
+        if self.has_mask is not None and not self.is_asked_for:  # The masks are the labels.
+            found = [dataclasses.replace(o, label=None) if o.is_label_guessed else o for o in found]
+        found = _concatenated(found)
         own: dict[str | None, list[Annotation]] = {}
         for one in found:
             name = same_split(one.split, [*self.splits, *own]) or one.split
             own.setdefault(name, []).append(one)
-        general = own.pop(None, [])
+        general, classes = own.pop(None, []), self._folder_classes()
         self._divide({name: own[name] for name in own if name not in self.splits}, own)
         for name, split in self.splits.items():
             self._annotate(split, [*own.get(name, []), *general])
         self.splits = {name: split for name, split in self.splits.items() if len(split.rows)}
+        if len(self._folder_classes()) == 1 < len(classes):  # Then the folders no longer branch.
+            for split in self.splits.values():
+                split.folder_labels = split.doubt = None
+
+    def _folder_classes(self) -> set[str]:
+        labels = (split.folder_labels for split in self.splits.values())
+        return {name for own in labels if own for name in own.used_names()}
 
     def _report_doubtful(self, one: Annotation) -> None:
         problem = f"{len(one.doubtful):,} names fit several images, such as {one.doubtful[0]}."
@@ -63,7 +73,7 @@ class Joiner:
         for name, rivals in new.items():
             chosen = max(rivals, key=self._claim)
             rivals = [one for one in rivals if _folder(one) == _folder(chosen)]
-            if not all(np.isin(one.images, chosen.images).all() for one in rivals):
+            if not all(_are_nested(one.images, chosen.images) for one in rivals):
                 names = listed((one.file.name for one in rivals), 3)
                 self.notes.append(
                     f"the files {names} disagree about the split {name!r}, so no list divides the "
@@ -84,10 +94,10 @@ class Joiner:
             lists = {name: chosen for name, (source, chosen) in made.items() if source == origin}
             self._carve(origin, lists, own.get(origin, []))
 
-    def _claim(self, one: Annotation) -> tuple[bool, int, bool]:
+    def _claim(self, one: Annotation) -> tuple[bool, bool, int, bool]:
         """Of several files about a split, the one that ranks highest says who belongs to it."""
         is_for_masks = self.has_mask is not None and is_mask_folder(os.path.basename(_folder(one)))
-        return is_for_masks, len(one.images), not one.columns
+        return is_for_masks, is_plain_list(one.file.name), len(one.images), not one.columns
 
     def _carve(
         self, origin: str | None, lists: dict[str | None, Annotation], own: list[Annotation]
@@ -116,6 +126,15 @@ class Joiner:
             split.keep(places if one.is_list else np.sort(places))
             self.splits[name] = split
             self.lists.append(one)
+        if origin is not None and whole.folder_labels and not (own or self.is_asked_for):
+            note = (
+                f"{first.path} makes a split of {is_listed.sum():,} images that are also in the "
+                f"split {origin!r}. Pass it as labels= to take them out of that, or pass "
+                'layout="classes" to ignore it.'
+            )
+            for name in (origin, *lists):
+                self.splits[name].notes.append(note)
+            return
         if origin is not None:
             is_kept = ~is_listed | np.isin(whole.rows, [row for one in own for row in one.images])
             whole.keep(is_kept if is_kept.any() else ~is_kept)
@@ -200,6 +219,12 @@ class Joiner:
                     f'such as that of {example}. The file is followed; layout="classes" follows '
                     "the folders."
                 )
+        elif not (self.is_asked_for or labels.pairs_with(folders) or split.doubt):
+            split.notes.append(
+                f"{one.file.path}: its labels divide the images otherwise than their folders do, "
+                f"such as {theirs[0]!r}. The file is followed; pass it as labels= to accept that, "
+                'or layout="classes" to follow the folders.'
+            )
         return True
 
     def _add_columns(self, split: Split, one: Annotation, places: Array, label: str | None) -> None:
@@ -220,6 +245,20 @@ class Joiner:
 
 def _is_in(one: Annotation, annotations: Sequence[Annotation]) -> bool:
     return any(one is other for other in annotations)
+
+
+def _are_nested(a: Array, b: Array) -> bool:
+    return int(np.isin(a, b).sum()) == min(len(a), len(b))
+
+
+def _listed_alike(one: Annotation, annotations: Sequence[Annotation]) -> Annotation:
+    """Where each image of one split happens to have a single box, that is a list too."""
+    schema = {n: dataclasses.replace(f, shape=(None, *f.shape)) for n, f in one.schema.items()}
+    if len(schema) < 2 or not any(other.schema == schema for other in annotations):
+        return one
+    offsets = np.arange(len(one.images) + 1)
+    columns: Batch = {name: ragged(column, offsets) for name, column in one.columns.items()}
+    return dataclasses.replace(one, columns=columns, schema=schema)
 
 
 def _folder(one: Annotation) -> str:

@@ -206,9 +206,12 @@ def _text(file: File, encoding: str | None) -> str:
         raise remedied_by(FormatError(message, file.path), "encoding") from None
 
 
-def class_files(files: Iterable[File], encoding: str | None) -> dict[File, dict[int, str]]:
-    """What those of the files hold that may list the classes. `classes.txt` comes first."""
+def class_files(files: Iterable[File]) -> list[File]:
+    """Those of the files that may list the classes. `classes.txt` comes first."""
     named = [file for file in files if _CLASS_FILE.search(file.name)]
     named = [f for f in named if f.name.lower().endswith(_TEXT_SUFFIXES) and f.size < 8 << 20]
-    named.sort(key=lambda file: "class" not in file.name.lower())
-    return {file: class_names_in(_text(file, encoding)) for file in named}
+    return sorted(named, key=lambda file: "class" not in file.name.lower())
+
+
+def class_names(file: File, encoding: str | None) -> dict[int, str]:
+    return class_names_in(_text(file, encoding))

@@ -60,16 +60,14 @@ class Numbering:
 
     def settle(self, splits: Collection[Split]) -> None:
         listed = [split for split in splits if split.labels and split.label_files]
-        restated = (s.labels and s.labels.pairs_with(s.folder_labels) for s in listed)
-        if self.keeps_folder_numbers and all(restated):
-            for split in listed:
-                split.labels = None
+        if self.keeps_folder_numbers and any(split.folder_labels for split in splits):
+            self._give_way_to_folders(listed)
         by_folders = [split for split in splits if split.folder_labels and not split.labels]
         for split in by_folders:
             split.labels = split.folder_labels
         named = [split for split in splits if split.labels and split.labels.names is not None]
         names = {name for s in named if s.labels for name in s.labels.used_names()}
-        plain = [s for s in listed if s.labels and s.labels.names is None and _lack_names(s.labels)]
+        plain = _with_bare_numbers(listed)
         classes = self._names_for(plain) if plain else None
         for split in plain:
             assert split.labels
@@ -82,6 +80,10 @@ class Numbering:
         else:
             has_folders = any(split.folder_labels for split in named)
             numbers, field = self._numbers_for(names, self.follows_class_file or not has_folders)
+            own = {n for s in by_folders if s.labels for n in s.labels.used_names()}
+            if own and own < names and field.classes == tuple(sorted(names)):
+                # A class that only another split's table has must not shift those of the folders.
+                numbers, field = _numbered([*sorted(own), *sorted(names - own)])
             for split in plain if field.classes else ():
                 split.notes.append(
                     f"{split.label_files[0].path} has numbers, but another split has classes with "
@@ -90,6 +92,27 @@ class Numbering:
                 )
         for split in named:
             split.labels = split.labels and _renumbered(split.labels, numbers, field)
+
+    def _give_way_to_folders(self, listed: Sequence[Split]) -> None:
+        """A file that restates the folders only tells what its labels mean in other splits."""
+        pairs = [split.labels and split.labels.pairs_with(split.folder_labels) for split in listed]
+        if any(s.folder_labels and not own for s, own in zip(listed, pairs, strict=True)):
+            return
+        meanings = {item for own in pairs for item in (own or {}).items()}
+        folder_of = {label: str(folder) for label, folder in meanings}
+        others = [split for split in listed if not split.folder_labels]
+        if others and len(folder_of) < len(meanings):
+            return
+        if _with_bare_numbers(others) and (names := self._names_for(_with_bare_numbers(listed))):
+            folder_of = dict(enumerate(names)) | folder_of
+        unknown = [s for s in others if s.labels and not folder_of.keys() >= set(s.labels.shown())]
+        if meanings and _with_bare_numbers(unknown):
+            return
+        for split in listed:
+            if split.folder_labels:
+                split.labels = None
+            elif split.labels and (split.labels.names or not any(split is s for s in unknown)):
+                split.labels = split.labels.renamed(folder_of)
 
     def _numbers_for(self, names: set[str], may_reorder: bool) -> tuple[dict[str, int], Field]:
         for field in self.exported():
@@ -126,6 +149,10 @@ class Numbering:
             if is_whole and class_numbers(folders.values())[1].classes
             else None
         )
+
+
+def _with_bare_numbers(splits: Iterable[Split]) -> list[Split]:
+    return [s for s in splits if s.labels and s.labels.names is None and _lack_names(s.labels)]
 
 
 def _lack_names(labels: Labels) -> bool:

@@ -22,6 +22,7 @@ from feedmill.formats import sampling
 from feedmill.formats.images import label_files, tree
 from feedmill.formats.images.annotations import Annotation, Context, annotations_in
 from feedmill.formats.images.division import Labels, Split, left_out
+from feedmill.formats.images.doubts import doubts_about
 from feedmill.formats.images.gathering import Gathered, folders_as_named
 from feedmill.formats.images.joining import Joiner
 from feedmill.formats.images.labels import Numbering, are_numbered, numbered_rows
@@ -48,6 +49,7 @@ class Options:
     labels: PathArgument | Iterable[PathArgument] | None = None
     label: str | int | None = None
     pattern: str | None = None
+    lists_divide: bool = True
 
 
 class Layout(AnnotatedSplits):
@@ -66,6 +68,7 @@ class Layout(AnnotatedSplits):
         self.error: Exception | None = None
         self._used: list[File] = []
         self._has_list = False
+        self._stands_alone = False  # Whether the folders give one set that needs no label file.
         self._roots: dict[str | None, Parts] = {}
         try:
             self._work_out()
@@ -76,6 +79,22 @@ class Layout(AnnotatedSplits):
         for name, split in self.parts.items():
             # A list in all but its type, which spares making a million Files.
             self[name] = cast(list[File], self.images.select(self._with_masks(split.rows)))
+
+    def without_split(self) -> "Layout":
+        """One set of class folders, or of loose images, can be read whole whatever lists say."""
+        if not (self._stands_alone and "lists" in self.reasons):
+            return self
+        options = dataclasses.replace(self.options, lists_divide=False)
+        whole = Layout(self.place, Gathered(self.images, self._others, {}), options)
+        split = next(iter(whole.parts.values()))
+        if len(self) > 1 or len(split.rows) > sum(map(len, self.values())):
+            layout = "classes" if split.folder_labels else "unlabelled"
+            whole.notes.append(
+                f"{self.place.path}: all images are read as one set, though there are lists for "
+                f"{listed(self)}, which may also number the classes otherwise. Choose one with "
+                f'split=, or accept the folders alone with layout="{layout}".'
+            )
+        return whole
 
     def _with_masks(self, rows: Ints) -> Ints:
         masks = self.pairs.mask_of[rows] if self.pairs else rows[:0]
@@ -103,20 +122,34 @@ class Layout(AnnotatedSplits):
         rows = self.pairs.images if self.pairs else np.arange(len(self.images))
         self._divide(rows, self.pairs.folders if self.pairs else folders, exports, captured)
         has_mask = self.pairs.mask_of >= 0 if self.pairs else None
+        if len(self.parts) == 1 and not self.pairs and self.options == Options():
+            (only,) = self.parts.values()
+            depth = max((len(folders[n]) for n in self._folders_of(rows)), default=0)
+            is_loose = depth <= self.place.is_archive or None not in self.parts
+            self._stands_alone = is_loose or bool(only.folder_labels)
+        is_undivided = None in self.parts
         joiner = Joiner(self.images, self.parts, self.options.labels is not None, has_mask)
         is_wanted = self.options.label is not None or (is_open and "label" not in captured)
         if joiner.is_asked_for or is_wanted or layout == "pairs":
-            joiner.join(list(self._annotations(rows, folders)))
+            found = list(self._annotations(rows, folders))
+            if not self.options.lists_divide:
+                found = [dataclasses.replace(one, split=None) for one in found]
+            joiner.join(found)
             self._take_over(joiner)
         if self.pairs:
             self._keep_pairs(self.pairs)
+        follows_files = joiner.is_asked_for or (is_undivided and bool(joiner.lists))
         numbering = Numbering(
             self._exported_label_fields,
             self._class_files,
-            keeps_folder_numbers=not (joiner.is_asked_for or self.options.label or self._has_list),
-            follows_class_file=bool(joiner.lists) or joiner.is_asked_for,
+            keeps_folder_numbers=not (
+                joiner.is_asked_for or self.options.label or (follows_files and self._has_list)
+            ),
+            follows_class_file=follows_files,
         )
         numbering.settle(self.parts.values())
+        for name, split in () if joiner.is_asked_for or self.options.label else self.parts.items():
+            split.notes += doubts_about(split, name)
         if numbering.file:
             self._used.append(numbering.file)
             self.reasons["classes"] = numbering.file.path
@@ -328,7 +361,14 @@ class Layout(AnnotatedSplits):
             files += [one for file in self._used[:1] for one in file.siblings()]
         taken = {file.address for file in self._used}
         others = {file.address: file for file in files if file.address not in taken}
-        return label_files.class_files(others.values(), self.place.encoding)
+        found = {}
+        for file in label_files.class_files(others.values()):
+            try:
+                found[file] = label_files.class_names(file, self.place.encoding)
+            except FormatError as error:
+                if (note := f"{file.name} may name the classes, but: {error}") not in self.notes:
+                    self.notes.append(note)
+        return found
 
     def paths_inside(self, split: Split) -> list[str]:
         """The paths of an exported split's images, from its own folder."""

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from feedmill.formats.images.names import is_image_name
+from feedmill.formats.images.names import is_image_name, without_line_number
 from feedmill.formats.images.tree import wrappers_of
 from feedmill.formats.split_names import split_in
 from feedmill.kernels.codes import Array, Ints
@@ -27,7 +27,9 @@ def _composed(names: list[str]) -> list[str]:
 
 
 def _tidy(names: Sequence[str]) -> list[str]:
-    """Windows turns the slashes."""
+    """Windows turns the slashes, and `1.jpg#2` is one of several lines about an image."""
+    if "#" in "".join(names):
+        names = list(map(without_line_number, names))
     return _composed([n.strip().replace("\\", "/").removeprefix("./").lstrip("/") for n in names])
 
 

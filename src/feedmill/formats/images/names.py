@@ -63,3 +63,9 @@ def _safe(name: str) -> str:
     if _DEVICE.fullmatch(text) or is_hidden(text):
         text = _escaped(text[0]) + text[1:]
     return text if len(text.encode()) <= _LONGEST_BYTES else _safe(name[: len(name) * 3 // 4])
+
+
+def without_line_number(name: str) -> str:
+    """`1.jpg#2`, as lists of captions write it, means `1.jpg`."""
+    start, _, number = name.rpartition("#")
+    return start if number.isdigit() and is_image_name(start) else name

@@ -27,7 +27,7 @@ from feedmill.storage.progress import progress
 
 T = TypeVar("T")
 
-_WHOLE_FILES = 100_000  # Below these, and up to `sampling.WHOLE_BYTES`, every image is looked at.
+_WHOLE_FILES = 250_000  # Up to these and `sampling.WHOLE_BYTES`, every image is looked at.
 _SAMPLE_FILES = 256  # For each suffix, so that a few PNGs among photos are seen.
 _FILES_PER_STAT = 4096
 _BYTES_PER_TASK, _MOST_FILES_PER_TASK = 2 << 20, 512
@@ -36,7 +36,7 @@ _BYTES_PER_TASK, _MOST_FILES_PER_TASK = 2 << 20, 512
 def image_field(column: ImageColumn) -> Field:
     """The Field that holds these images. Broken ones have no say; reading reports them."""
     files, most = column.files, sampling.WHOLE_BYTES
-    is_small = len(files) < _WHOLE_FILES and total_size(files, most) <= most
+    is_small = len(files) <= _WHOLE_FILES and total_size(files, most) <= most
     seen = files if is_small else files.select(_sample(files))
 
     def survey() -> bytes:

@@ -6,7 +6,13 @@ from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from feedmill.core.field import listed
-from feedmill.formats.images.words import is_generic, is_part, is_plainly_split
+from feedmill.formats.images.words import (
+    IMAGE_WORDS,
+    is_generic,
+    is_part,
+    is_plainly_split,
+    words_in,
+)
 from feedmill.formats.split_names import split_in
 from feedmill.storage.listing import Parts
 from feedmill.storage.names import shared_depth
@@ -136,11 +142,26 @@ def _last_name(wrappers: Iterable[str]) -> str | None:
     return next((name for name in reversed(list(wrappers)) if not is_generic(name)), None)
 
 
+def _only_file_images(below: Mapping[str, Tree]) -> bool:
+    """Whether folders look like an index, or like roles or splits, which a class's name may too."""
+    spoken = [split for name in below if (split := split_in(" ".join(words_in(name))))]
+    if len(set(spoken)) > 1 and 2 * len(spoken) >= len(below):  # `trainA`, `testA`
+        return True
+    are_nested = all(all(inside) for inside in below.values())
+    if all(map(is_generic, below)) and (are_nested or not IMAGE_WORDS.isdisjoint(below)):
+        return True
+    return are_nested and all(  # `a/alley`, `b/bar`
+        len(name) < 3 and name.isalpha() and parts[0].lower().startswith(name.lower())
+        for name, inside in below.items()
+        for parts in inside
+    )
+
+
 def _doubt(tree: Tree) -> str | None:
     """Why the folders at the top may be something other than classes."""
     below = subtrees(tree)
     taken = f"the folders {listed(sorted(below), 3)} are taken as classes"
-    if _sound_like_no_classes(below):
+    if _sound_like_no_classes(below) or _only_file_images(below):
         return (
             f'{taken}, though their names do not sound so. Pass layout="classes" to accept that, '
             'or layout="unlabelled", or pattern= to choose among them.'

@@ -43,6 +43,11 @@ def is_part(name: str) -> bool:
     return _PART.fullmatch(name) is not None
 
 
+def is_plain_list(name: str) -> bool:
+    """Whether a file's name says its split and no more, unlike `train_extra_list.txt`."""
+    return all(split_in(word) or word == "list" for word in words_in(name.partition(".")[0]))
+
+
 def split_of_file(name: str) -> str | None:
     """The split that a label file is about. `train_test_split.txt` is about none."""
     words = words_in(name)
