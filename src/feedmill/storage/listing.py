@@ -9,6 +9,7 @@ from typing import TypeAlias, overload
 
 import numpy as np
 
+from feedmill import kernels
 from feedmill.kernels.codes import Array, Ints
 from feedmill.storage.cache import CacheEntry
 from feedmill.storage.files import File, LocalFile, MemoryFile, stamps_of, wait_out_tick
@@ -132,6 +133,14 @@ class Listing(Sequence[File]):
             return self.files_at(rows)
         stamps = self._stamps_at(rows, self._root)
         return list(self._root.below(self.select(rows).paths(os.sep), stamps))
+
+    def read_local(self, rows: Ints) -> list[bytes]:
+        """Contents with no File for each, up to the first that is remote, gone or changed."""
+        if self._root is None:
+            return []
+        stamps = np.ascontiguousarray(self._stamps_at(rows, self._root)[:, :2])
+        paths = self._root.addresses_below(self.select(rows).paths(os.sep))
+        return kernels.run.read_files(os.fsencode("\0".join([*paths, ""])), stamps)
 
     def _stamps_at(self, rows: Ints, root: LocalFile) -> Ints:
         places = self._places[rows]

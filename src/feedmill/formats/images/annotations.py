@@ -1,6 +1,7 @@
 """What a label file says of each image: which column names it, and which is its label."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 
@@ -96,7 +97,7 @@ def annotations_in(
         parts = {text or None: np.flatnonzero(texts == text) for text in dict.fromkeys(texts)}
     label, is_guessed = _label_column(file, table, others, context.label)
     for own_split, rows in parts.items():
-        own = [candidates[row] for row in rows.tolist()]
+        own = candidates if len(parts) == 1 else [candidates[row] for row in rows.tolist()]
         meant = _meant(own, folder, own_split, context)
         taken = ops.take_batch({name: table.columns[name] for name in others}, rows[meant >= 0])
         yield Annotation(
@@ -193,16 +194,17 @@ def _name_column(
             continue
         names = _texts(column)
         candidates = context.index.candidates(names)
-        found = len({name for name, rows in zip(names, candidates, strict=True) if rows})
-        fits_rows = 2 * found >= len(set(names))
+        count = len(set(names))
+        found = count if all(candidates) else len(set(itertools.compress(names, candidates)))
+        fits_rows = 2 * found >= count
         fits_images = 2 * found >= min(map(len, context.splits.values()))
         is_proved = (fits_rows or fits_images) if is_text else (fits_rows and fits_images)
         # The list of one split has few of the images, but each of its numbers is one.
-        is_proved |= table.is_list and bool(split_of_file(file.name)) and found == len(set(names))
+        is_proved |= table.is_list and bool(split_of_file(file.name)) and found == count
         if found and has_suffixes and not (is_proved or context.is_asked_for):
             absent = names[list(map(bool, candidates)).index(False)]
             context.notes.append(
-                f"{file.path} is not used, since only {found:,} of its {len(set(names)):,} names "
+                f"{file.path} is not used, since only {found:,} of its {count:,} names "
                 f"have an image; {absent!r} has none. Pass it as labels= to read the rows that fit."
             )
         if found > most and (is_proved or context.is_asked_for):

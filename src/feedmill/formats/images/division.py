@@ -47,7 +47,7 @@ class Labels(NamedTuple):
     def renamed(self, names: Mapping[object, str]) -> "Labels":
         """Each class by the name that is given for it, or else by its own."""
         places, texts, _ = Labels.of_texts([names.get(one, str(one)) for one in self.shown()])
-        values = ops.on_values(self.values, lambda old: np.reshape(places, old.shape))
+        values = ops.on_values(self.values, lambda old: ops.innermost(places).reshape(old.shape))
         return Labels(values, texts, self.field)
 
     def shown(self) -> list[object]:

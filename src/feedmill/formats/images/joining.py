@@ -30,6 +30,7 @@ class Joiner:
     splits: dict[str | None, Split]
     is_asked_for: bool
     has_mask: Array | None  # For each image, if they come in pairs.
+    is_label_chosen: bool
     notes: list[str] = dataclasses.field(default_factory=list)  # About all splits.
     lists: list[Annotation] = dataclasses.field(default_factory=list)  # Those that made a split.
 
@@ -209,6 +210,7 @@ class Joiner:
             return True
         if one.is_label_guessed:
             return self.is_asked_for
+        is_news = not (self.is_asked_for or self.is_label_chosen or split.doubt)
         theirs, ours = folders.shown(), list(map(str, labels.shown()))
         if not isinstance(labels.values, Ragged) and set(ours) <= folders.used_names():
             differing = [row for row, (a, b) in enumerate(zip(theirs, ours, strict=True)) if a != b]
@@ -219,7 +221,7 @@ class Joiner:
                     f'such as that of {example}. The file is followed; layout="classes" follows '
                     "the folders."
                 )
-        elif not (self.is_asked_for or labels.pairs_with(folders) or split.doubt):
+        elif is_news and not labels.pairs_with(folders):
             split.notes.append(
                 f"{one.file.path}: its labels divide the images otherwise than their folders do, "
                 f"such as {theirs[0]!r}. The file is followed; pass it as labels= to accept that, "
@@ -302,7 +304,7 @@ def _labels_of(one: Annotation, places: Array) -> Labels | None:
             text: unicodedata.normalize("NFC", text.strip()) for text in dict.fromkeys(texts)
         }
         spelling = {form: text.strip() for text, form in composed.items()}
-        texts = [spelling[composed[text]] for text in texts]
+        texts = list(map({text: spelling[composed[text]] for text in composed}.__getitem__, texts))
         is_given = np.array(list(map(bool, texts)), bool)
         numbers, names, _ = Labels.of_texts(objects(texts)[is_given].tolist())
         if isinstance(values, Ragged):

@@ -128,8 +128,9 @@ class Layout(AnnotatedSplits):
             is_loose = depth <= self.place.is_archive or None not in self.parts
             self._stands_alone = is_loose or bool(only.folder_labels)
         is_undivided = None in self.parts
-        joiner = Joiner(self.images, self.parts, self.options.labels is not None, has_mask)
-        is_wanted = self.options.label is not None or (is_open and "label" not in captured)
+        is_asked, is_chosen = self.options.labels is not None, self.options.label is not None
+        joiner = Joiner(self.images, self.parts, is_asked, has_mask, is_chosen)
+        is_wanted = is_chosen or (is_open and "label" not in captured)
         if joiner.is_asked_for or is_wanted or layout == "pairs":
             found = list(self._annotations(rows, folders))
             if not self.options.lists_divide:

@@ -110,7 +110,9 @@ def _each(files: Listing, label: str, look: Callable[[list[bytes]], T]) -> Itera
 
     def work(rows: Ints) -> list[tuple[Ints, T]]:
         try:
-            return [(rows, look(contents(files.as_first_seen(rows))))]
+            blobs = files.read_local(rows) if sizes[rows].max(initial=0) < _BYTES_PER_TASK else []
+            blobs += contents(files.as_first_seen(rows[len(blobs) :]))
+            return [(rows, look(blobs))]
         except UnskippableError:
             raise
         except FormatError:  # As from a damaged archive.
