@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import ssl
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -169,20 +170,21 @@ def _network_errors() -> Iterator[None]:
 
 
 def _classified(error: Exception) -> TransferError:
-    cause: BaseException = error
-    while inner := cause.__cause__ or cause.__context__:
+    chain: list[BaseException] = [error]
+    while inner := chain[-1].__cause__ or chain[-1].__context__:
         if not isinstance(inner, OSError | urllib3.exceptions.HTTPError):
             break
-        cause = inner
+        chain.append(inner)
+    cause = chain[-1]
     detail = f"{getattr(cause, 'strerror', None) or cause!s:.200}"
-    if isinstance(error, requests.exceptions.SSLError) and "certificate" in str(error).lower():
+    if isinstance(cause, ssl.SSLCertVerificationError):
         remedy = "behind a proxy that signs its own, name its CA file in SSL_CERT_FILE"
         return TransferError(f"the certificate was refused ({detail}); {remedy}", "abandon")
     if isinstance(error, requests.Timeout) or isinstance(cause, TimeoutError):
         return TransferError("timed out", "postpone")
     if isinstance(error, requests.exceptions.ProxyError):
         return TransferError(f"the proxy failed ({detail})", "postpone")
-    if "NewConnectionError" in str(error) or "NameResolutionError" in str(error):
+    if any(isinstance(one, urllib3.exceptions.NewConnectionError) for one in chain):
         return TransferError(f"cannot connect ({detail})", "postpone")
     if isinstance(error, requests.ConnectionError | urllib3.exceptions.HTTPError):
         return TransferError(f"the connection was dropped ({detail})", "retry")
