@@ -76,7 +76,7 @@ class File(ABC):
 
     def stream(self) -> BinaryIO:
         """The stored bytes as a file object, whose reads are short only at the end."""
-        return cast(BinaryIO, _Stream(self))
+        return cast(BinaryIO, FileStream(self))
 
     def on_disk(self) -> "LocalFile | None":
         """The local file with just these bytes, if there is one."""
@@ -203,9 +203,9 @@ class MemoryFile(File):
         room[:] = view(self.data)[offset : offset + len(room)]
 
 
-class _Stream(io.RawIOBase):
+class FileStream(io.RawIOBase):
     def __init__(self, file: File) -> None:
-        self._file = file
+        self.file = file
         self._offset = 0
 
     def readable(self) -> bool:
@@ -215,21 +215,21 @@ class _Stream(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        offset += (0, self._offset, self._file.size)[whence]
+        offset += (0, self._offset, self.file.size)[whence]
         if offset < 0:
-            raise OSError(f"{self._file.path}: cannot seek before the start")
+            raise OSError(f"{self.file.path}: cannot seek before the start")
         self._offset = offset
         return offset
 
     def readinto(self, buffer: Any) -> int:
-        room = view(buffer)[: max(0, self._file.size - self._offset)]
+        room = view(buffer)[: max(0, self.file.size - self._offset)]
         if room:
-            self._file.read_into(self._offset, room)
+            self.file.read_into(self._offset, room)
         self._offset += len(room)
         return len(room)
 
     def read(self, size: int = -1) -> bytes:
-        data = self._file.read(self._offset, None if size < 0 else size)
+        data = self.file.read(self._offset, None if size < 0 else size)
         self._offset += len(data)
         return data
 

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import io
 import json
 import math
 from collections.abc import Collection, Generator, Iterator, Sequence
@@ -24,7 +23,7 @@ from feedmill.formats.tables.table_shard import SMALL_FILE_BYTES, TableShard
 from feedmill.kernels.codes import Ints, offsets_of
 from feedmill.storage.bombs import check_held, check_unpacked
 from feedmill.storage.compression import peek, without_suffix
-from feedmill.storage.files import File, UnskippableError
+from feedmill.storage.files import File, FileStream, UnskippableError
 from feedmill.storage.lazy import Lazy
 from feedmill.storage.scattered import in_parallel
 from feedmill.storage.unpacked import seekable
@@ -33,26 +32,13 @@ BATCH_BYTES = 4 << 20
 _GAP_BYTES = 8 << 10  # Fetching so much for nothing is cheaper than another request.
 
 
-class ArrowInput(io.RawIOBase):
+class ArrowInput(FileStream):
     """A File as pyarrow reads it. `failure` is an error of the File's own, if there was one."""
 
     def __init__(self, file: File) -> None:
-        self.file = file
+        super().__init__(file)
         self.failure: BaseException | None = None
-        self._offset = 0
         self._fetched: list[tuple[int, memoryview]] = []
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if (offset := offset + (0, self._offset, self.file.size)[whence]) < 0:
-            raise OSError("an offset is negative")
-        self._offset = offset
-        return offset
 
     def read(self, size: int = -1) -> Any:
         available = max(0, self.file.size - self._offset)
