@@ -99,3 +99,14 @@ def test_boxes_are_lists_in_every_split(tmp_path):
     tree(tmp_path, "train/a.png valid/b.png", texts)
     assert fm.open(tmp_path, split="valid").schema == fm.open(tmp_path, split="train").schema
     assert labels(tmp_path, split="valid") == [["dog"]]
+
+
+def test_two_spellings_of_a_class(tmp_path):
+    tree(tmp_path, "train/Cat/1.png train/Dog/2.png test/cats/3.png test/dogs/4.png")
+    with pytest.warns(FeedmillWarning, match="'cats' here and 'Cat' in another split"):
+        fm.open(tmp_path, split="test")
+
+
+def test_a_column_of_splits_is_no_label_whatever_its_name(tmp_path):
+    tree(tmp_path, "a.png b.png", {"t.txt": "a.png train\nb.png test"})
+    assert read(tmp_path, split="test") == {"b.png": None}

@@ -26,6 +26,7 @@ SPLITS = "file,label,split\n1.jpg,apple,train\n2.jpg,apple,val\n3.jpg,pear,train
         ({"t.csv": SPLITS}, True),
         ({"train.txt": TRAIN + VAL}, False),
         ({"list.txt": TRAIN + VAL, "classes.txt": "pear\napple"}, False),
+        ({"joint.txt": "1.jpg apple\n2.jpg apple pear\n3.jpg pear\n4.jpg pear"}, False),
         ({"boxes.csv": "file,class,x\n1.jpg,apple,1\n1.jpg,apple,2\n3.jpg,pear,3"}, False),
     ],
 )
@@ -63,6 +64,16 @@ def test_lists_do_not_renumber_the_classes_of_a_folder_split(tmp_path):
     assert classes(tmp_path, split="val") == ("apple", "pear")
     assert labels(tmp_path, split="val") == ["pear", "apple"]
     assert fm.open(tmp_path, labels="train.txt")["label"].tolist() == [1, 1, 0, 0]
+
+
+def test_numbers_are_translated_only_by_what_names_the_folders(tmp_path):
+    paths = [f"train/{path}" for path in FRUIT] + ["val/5.jpg"]
+    tree(tmp_path / "a", paths, {"val.txt": "5.jpg 1", "classes.txt": "Malus\nPyrus"})
+    assert classes(tmp_path / "a", split="train") == ("apple", "pear")
+    with pytest.warns(FeedmillWarning, match="has numbers"):
+        assert fm.open(tmp_path / "a", split="val")["label"].tolist() == [1]
+    tree(tmp_path / "b", paths, {"train.txt": TRAIN + VAL, "val.txt": "5.jpg -1"})
+    assert fm.open(tmp_path / "b", split="train")["label"].tolist() == [0, 0, 1, 1]
 
 
 def test_a_class_that_only_a_table_has_comes_last(tmp_path):

@@ -95,6 +95,8 @@ def test_a_competition(tmp_path):
     [
         ("file,caption\na.png,Two dogs\nb.png,Snow\n", ["caption"]),
         ("file,fold\na.png,0\nb.png,1\n", ["fold"]),
+        ("file,patient_id\na.png,0\nb.png,1\n", ["patient_id"]),
+        ("file,is_valid\na.png,0\nb.png,1\n", ["is_valid"]),
         ("file,score\na.png,0.5\nb.png,1\n", ["score"]),
         ("file,happy,young\na.png,0,1\nb.png,1,1\n", ["happy", "young"]),
         ("file,label\na.png,\nb.png,\n", []),
@@ -371,6 +373,12 @@ def test_coco(tmp_path, monkeypatch, is_cached):
     assert list(fm.open(tmp_path, split="test").schema) == ["image"]
     alone = {"labels": tmp_path / "annotations" / "instances_val2017.json"}
     assert fm.open(tmp_path / "val2017", **alone)["label"].tolist() == [[0]]
+
+
+def test_the_folders_of_videos_do_not_replace_the_classes_of_boxes(tmp_path):
+    names = ["x/b.jpg", "y/a.jpg"]
+    tree(tmp_path, names, {"x.json": coco_file(names, BOXES[:2], categories=CATEGORIES)})
+    assert labels(tmp_path) == [["person"], ["dog"]]
 
 
 def test_coco_images_with_nothing_in_them(tmp_path):

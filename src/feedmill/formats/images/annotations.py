@@ -31,9 +31,9 @@ _LABEL_COLUMNS = words_in(
 _SPLIT_COLUMNS = ("split", "set", "subset", "dataset", "partition", "phase", "usage")
 # A table's only other column is its label, unless it is one of these.
 _NO_LABEL_WORDS = word_set(
-    "age author caption captions comment date depth description fold hash height id index license "
-    "mask note notes partition photographer pixels prompt rle sentence size source split tags text "
-    "time timestamp title unnamed url weight width year"
+    "age author caption captions comment date depth description fold hash height id index kfold "
+    "license mask note notes partition patient photographer pixels prompt rle sentence session "
+    "size source split study tags text time timestamp title unnamed url user weight width year"
 )
 _NO_LABEL_FILES = word_set("caption captions fold folds notes partition results size sizes")
 _NO_CLASS = re.compile(r"[0-9],[0-9]|^[0-9]+ [0-9 ]+$|\.[a-z]+$")  # Numbers, or a file.
@@ -236,9 +236,11 @@ def _says_nothing(table: Table, name: str, key: str, names: list[str]) -> bool:
 
 
 def _holds_splits(name: str, table: Table) -> bool:
-    if _squeezed(name) not in _SPLIT_COLUMNS or table.schema[name] != Field(str):
+    if _squeezed(name) in _LABEL_COLUMNS or table.schema[name] != Field(str):
         return False
     values = set(table.columns[name]) - {""}
+    if _squeezed(name) not in _SPLIT_COLUMNS:  # Then the values alone must say so.
+        return len(values) > 1 and all(split_in(text) == text.strip().lower() for text in values)
     return 2 * len(list(filter(split_in, values))) > len(values)
 
 
@@ -258,7 +260,9 @@ def _label_column(
         return None, False
     name, field, column = others[0], table.schema[others[0]], table.columns[others[0]]
     words = words_in(name) if table.has_header else []
-    is_named_otherwise = bool(_NO_LABEL_WORDS & {*words[-1:], *words[:1]}) and words[1:] != ["id"]
+    words = words[:1] if words[1:] == ["id"] else words
+    is_named_otherwise = bool(_NO_LABEL_WORDS & {*words[-1:], *words[:1]})
+    is_named_otherwise |= words[:1] == ["is"] and any(map(split_in, words))  # `is_valid`
     if not table.has_header:
         about = words_in(file.name)
         is_named_otherwise = not _NO_LABEL_FILES.isdisjoint(about)

@@ -1,7 +1,7 @@
 """A split while it is being worked out, and what there is to tell about it."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,8 @@ class Labels(NamedTuple):
             return None
         pairs = set(zip(ours, other.shown(), strict=True))
         is_one_to_one = len(pairs) == len(dict(pairs)) == len({second for _, second in pairs})
+        if isinstance(self.values, Ragged):  # A video's folder may have boxes of one class too.
+            is_one_to_one = all(own == theirs for own, theirs in pairs)
         return dict(pairs) if is_one_to_one else None
 
     def renamed(self, names: Mapping[object, str]) -> "Labels":
@@ -80,6 +82,10 @@ class Split:
             labels and labels._replace(values=ops.take(labels.values, places))
             for labels in (self.folder_labels, self.labels)
         )
+
+
+def folder_classes(splits: Iterable[Split]) -> set[str]:
+    return {name for s in splits if s.folder_labels for name in s.folder_labels.used_names()}
 
 
 def left_out(images: Listing, rows: Ints, total: int, what: str, path: str) -> FormatError:

@@ -1,21 +1,27 @@
 """Signs that a split's finished labels are not what they seem, for warnings."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from feedmill.core import columns as ops
 from feedmill.formats.images.division import Labels, Split
-from feedmill.formats.images.words import words_in
+from feedmill.formats.images.words import listed_in, words_in
 from feedmill.formats.split_names import synonyms_of
 
 _FEW_ROWS = 20  # So many may be of one class by chance.
-_SEPARATOR = re.compile(r"\s*[|,;]\s*|\s+")
 
 
-def doubts_about(split: Split, name: str | None) -> Iterator[str]:
-    if split.labels is None or not split.label_files:
+def doubts_about(split: Split, name: str | None, others: Iterable[Split]) -> Iterator[str]:
+    if split.labels is None:
+        return
+    if pair := _two_spellings(split.labels, others):
+        yield (
+            f"{pair[0]!r} here and {pair[1]!r} in another split are taken as two classes. If they "
+            "are one, spell them alike."
+        )
+    if not split.label_files:
         return
     path, values = split.label_files[0].path, ops.innermost(split.labels.values)
     if split.folder_labels:
@@ -40,6 +46,27 @@ def doubts_about(split: Split, name: str | None) -> Iterator[str]:
         )
 
 
+def _two_spellings(labels: Labels, splits: Iterable[Split]) -> tuple[str, str] | None:
+    """One of these classes, and another split's that differs only in case, spacing or a plural."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"[-_ ]|s$", "", name.lower())
+
+    for other in (s.labels for s in splits if s.labels and s.labels is not labels):
+        own, theirs = _classes_in(labels), _classes_in(other)
+        spellings = {plain(name): name for name in sorted(theirs - own) if len(name) > 2}
+        for name in sorted(own - theirs):
+            if plain(name) in spellings:
+                return name, spellings[plain(name)]
+    return None
+
+
+def _classes_in(labels: Labels) -> set[str]:
+    classes = labels.field.classes or ()
+    used = np.unique(ops.innermost(labels.values)).tolist() if classes else []
+    return {classes[number] for number in used if 0 <= number < len(classes)}
+
+
 def _id_column(split: Split, folders: Labels) -> str | None:
     """A column such as `patient_id` that the folders are named after, among others."""
     if split.labels is None or len(split.columns) < 2 or not split.labels.pairs_with(folders):
@@ -53,5 +80,5 @@ def _id_column(split: Split, folders: Labels) -> str | None:
 
 def _joined_class(classes: tuple[str, ...]) -> str | None:
     known = set(classes)
-    pieces = ((name, _SEPARATOR.split(name)) for name in classes)
+    pieces = ((name, listed_in(name)) for name in classes)
     return next((name for name, own in pieces if own[1:] and known.issuperset(own)), None)

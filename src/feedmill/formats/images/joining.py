@@ -14,9 +14,9 @@ from feedmill.core.field import Field, is_text, listed
 from feedmill.core.ragged import Ragged, ragged
 from feedmill.errors import FormatError, remedied_by
 from feedmill.formats.images.annotations import Annotation
-from feedmill.formats.images.division import Labels, Split, left_out, places_of
+from feedmill.formats.images.division import Labels, Split, folder_classes, left_out, places_of
 from feedmill.formats.images.pairs import is_mask_folder
-from feedmill.formats.images.words import is_part, is_plain_list
+from feedmill.formats.images.words import is_part, is_plain_list, listed_in
 from feedmill.formats.split_names import same_split
 from feedmill.kernels.codes import Array, offsets_of
 from feedmill.storage.listing import Listing
@@ -46,18 +46,16 @@ class Joiner:
         for one in found:
             name = same_split(one.split, [*self.splits, *own]) or one.split
             own.setdefault(name, []).append(one)
-        general, classes = own.pop(None, []), self._folder_classes()
+        general, classes = own.pop(None, []), folder_classes(self.splits.values())
         self._divide({name: own[name] for name in own if name not in self.splits}, own)
         for name, split in self.splits.items():
             self._annotate(split, [*own.get(name, []), *general])
         self.splits = {name: split for name, split in self.splits.items() if len(split.rows)}
-        if len(self._folder_classes()) == 1 < len(classes):  # Then the folders no longer branch.
+        if (
+            len(folder_classes(self.splits.values())) == 1 < len(classes)
+        ):  # Then the folders no longer branch.
             for split in self.splits.values():
                 split.folder_labels = split.doubt = None
-
-    def _folder_classes(self) -> set[str]:
-        labels = (split.folder_labels for split in self.splits.values())
-        return {name for own in labels if own for name in own.used_names()}
 
     def _report_doubtful(self, one: Annotation) -> None:
         problem = f"{len(one.doubtful):,} names fit several images, such as {one.doubtful[0]}."
@@ -210,7 +208,7 @@ class Joiner:
             return True
         if one.is_label_guessed:
             return self.is_asked_for
-        is_news = not (self.is_asked_for or self.is_label_chosen or split.doubt)
+        is_news = not (self.is_asked_for or self.is_label_chosen or split.doubt or one.is_coco)
         theirs, ours = folders.shown(), list(map(str, labels.shown()))
         if not isinstance(labels.values, Ragged) and set(ours) <= folders.used_names():
             differing = [row for row, (a, b) in enumerate(zip(theirs, ours, strict=True)) if a != b]
@@ -222,6 +220,9 @@ class Joiner:
                     "the folders."
                 )
         elif is_news and not labels.pairs_with(folders):
+            pairs = set(zip(theirs, ours, strict=True)) if len(ours) == len(theirs) else set()
+            if pairs and all(folder in listed_in(label) for folder, label in pairs):
+                return False  # It only adds further classes to some images.
             split.notes.append(
                 f"{one.file.path}: its labels divide the images otherwise than their folders do, "
                 f"such as {theirs[0]!r}. The file is followed; pass it as labels= to accept that, "

@@ -8,7 +8,7 @@ import numpy as np
 from feedmill.core import columns as ops
 from feedmill.core.field import Field
 from feedmill.errors import FormatError
-from feedmill.formats.images.division import Labels, Split
+from feedmill.formats.images.division import Labels, Split, folder_classes
 from feedmill.formats.images.names import NUMBERED, ClassFolders
 from feedmill.formats.patterns import class_numbers
 from feedmill.kernels.codes import Array, Ints
@@ -60,8 +60,8 @@ class Numbering:
 
     def settle(self, splits: Collection[Split]) -> None:
         listed = [split for split in splits if split.labels and split.label_files]
-        if self.keeps_folder_numbers and any(split.folder_labels for split in splits):
-            self._give_way_to_folders(listed)
+        if self.keeps_folder_numbers and (folders := folder_classes(splits)):
+            self._give_way_to_folders(listed, folders)
         by_folders = [split for split in splits if split.folder_labels and not split.labels]
         for split in by_folders:
             split.labels = split.folder_labels
@@ -80,7 +80,7 @@ class Numbering:
         else:
             has_folders = any(split.folder_labels for split in named)
             numbers, field = self._numbers_for(names, self.follows_class_file or not has_folders)
-            own = {n for s in by_folders if s.labels for n in s.labels.used_names()}
+            own = folder_classes(by_folders)
             if own and own < names and field.classes == tuple(sorted(names)):
                 # A class that only another split's table has must not shift those of the folders.
                 numbers, field = _numbered([*sorted(own), *sorted(names - own)])
@@ -93,25 +93,29 @@ class Numbering:
         for split in named:
             split.labels = split.labels and _renumbered(split.labels, numbers, field)
 
-    def _give_way_to_folders(self, listed: Sequence[Split]) -> None:
+    def _give_way_to_folders(self, listed: Sequence[Split], folders: set[str]) -> None:
         """A file that restates the folders only tells what its labels mean in other splits."""
-        pairs = [split.labels and split.labels.pairs_with(split.folder_labels) for split in listed]
-        if any(s.folder_labels and not own for s, own in zip(listed, pairs, strict=True)):
-            return
-        meanings = {item for own in pairs for item in (own or {}).items()}
+        meanings: set[tuple[object, object]] = set()
+        for split in listed:
+            if split.labels and split.folder_labels:
+                if not (pairs := split.labels.pairs_with(split.folder_labels)):
+                    return
+                meanings.update(pairs.items())
         folder_of = {label: str(folder) for label, folder in meanings}
-        others = [split for split in listed if not split.folder_labels]
+        others = [split for split in listed if not split.folder_labels and not _is_withheld(split)]
         if others and len(folder_of) < len(meanings):
             return
-        if _with_bare_numbers(others) and (names := self._names_for(_with_bare_numbers(listed))):
-            folder_of = dict(enumerate(names)) | folder_of
-        unknown = [s for s in others if s.labels and not folder_of.keys() >= set(s.labels.shown())]
-        if meanings and _with_bare_numbers(unknown):
-            return
+        if numbered := _with_bare_numbers(others):
+            names = self._names_for([s for s in _with_bare_numbers(listed) if not _is_withheld(s)])
+            if names and folders <= set(names):
+                folder_of = dict(enumerate(names)) | folder_of
+            if any(s.labels and not folder_of.keys() >= set(s.labels.shown()) for s in numbered):
+                return  # Only the files' own numbers are then the same in all splits.
         for split in listed:
             if split.folder_labels:
                 split.labels = None
-            elif split.labels and (split.labels.names or not any(split is s for s in unknown)):
+        for split in others:
+            if split.labels and (split.labels.names or _lack_names(split.labels)):
                 split.labels = split.labels.renamed(folder_of)
 
     def _numbers_for(self, names: set[str], may_reorder: bool) -> tuple[dict[str, int], Field]:
@@ -153,6 +157,12 @@ class Numbering:
 
 def _with_bare_numbers(splits: Iterable[Split]) -> list[Split]:
     return [s for s in splits if s.labels and s.labels.names is None and _lack_names(s.labels)]
+
+
+def _is_withheld(split: Split) -> bool:
+    """Whether all its labels are negative, as a test set's may be."""
+    values = ops.innermost(split.labels.values) if split.labels else np.zeros(1)
+    return values.dtype.kind == "i" and bool((values < 0).all())
 
 
 def _lack_names(labels: Labels) -> bool:

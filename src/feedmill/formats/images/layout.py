@@ -90,7 +90,7 @@ class Layout(AnnotatedSplits):
         if len(self) > 1 or len(split.rows) > sum(map(len, self.values())):
             layout = "classes" if split.folder_labels else "unlabelled"
             whole.notes.append(
-                f"{self.place.path}: all images are read as one set, though there are lists for "
+                f"{self.place.path}: the images are read as one set, though there are lists for "
                 f"{listed(self)}, which may also number the classes otherwise. Choose one with "
                 f'split=, or accept the folders alone with layout="{layout}".'
             )
@@ -150,7 +150,7 @@ class Layout(AnnotatedSplits):
         )
         numbering.settle(self.parts.values())
         for name, split in () if joiner.is_asked_for or self.options.label else self.parts.items():
-            split.notes += doubts_about(split, name)
+            split.notes += doubts_about(split, name, self.parts.values())
         if numbering.file:
             self._used.append(numbering.file)
             self.reasons["classes"] = numbering.file.path

@@ -43,6 +43,11 @@ def is_part(name: str) -> bool:
     return _PART.fullmatch(name) is not None
 
 
+def listed_in(text: str) -> list[str]:
+    """The classes in a cell that may hold several."""
+    return re.split(r"\s*[|,;]\s*|\s+", text)
+
+
 def is_plain_list(name: str) -> bool:
     """Whether a file's name says its split and no more, unlike `train_extra_list.txt`."""
     return all(split_in(word) or word == "list" for word in words_in(name.partition(".")[0]))
