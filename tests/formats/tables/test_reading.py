@@ -1,6 +1,7 @@
 """Columns, images, damage, bombs and memory, in Parquet and in both kinds of Arrow file."""
 
 import gzip
+import io
 import os
 import struct
 
@@ -285,3 +286,16 @@ def test_big_endian_arrow(tmp_path, monkeypatch, whole_bytes):
     (tmp_path / "a.arrows").write_bytes(big_endian_stream(columns))
     found = fm.open(tmp_path / "a.arrows")[:]
     assert {n: c.tolist() for n, c in found.items()} == {n: c.tolist() for n, c in columns.items()}
+
+
+def test_a_palette_gives_its_indices_to_a_field_of_one_channel(tmp_path, monkeypatch):
+    monkeypatch.setattr("feedmill.formats.tables.table_shard.SMALL_FILE_BYTES", 0)
+    mask = Image.new("P", (2, 1), 1)
+    mask.putpalette([0, 0, 0, 0, 128, 0])
+    mask.save(out := io.BytesIO(), "png")
+    table = pa.table({"mask": image_cells([out.getvalue()] * 3)})
+    features = '{"info": {"features": {"mask": {"_type": "Image"}}}}'
+    path = put(tmp_path / "a.parquet", table.replace_schema_metadata({"huggingface": features}))
+    assert fm.open(path)["mask"][0].tolist() == [[[0, 128, 0]] * 2]
+    data = fm.open(path, schema={"mask": fm.Field("uint8", (1, 2), encoding="png")})
+    assert lists(data[:]) == scanned(data) == {"mask": [[[1, 1]]] * 3}

@@ -8,7 +8,7 @@ tell whether there are nulls, so a Field is found by looking at the data.
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,8 +98,11 @@ def stored_field(field: Field) -> Field:
 class BatchConverter:
     """Turns record batches of one Arrow schema into the columns of `schema` that they have."""
 
-    def __init__(self, kind: pa.Schema, schema: Schema, rotates: bool = True) -> None:
-        self._kind, self._rotates = kind, rotates
+    def __init__(
+        self, kind: pa.Schema, schema: Schema, rotates: bool = True, masks: Collection[str] = ()
+    ) -> None:
+        """In the images that are `masks`, a palette of colours gives its indices."""
+        self._kind, self._rotates, self._masks = kind, rotates, masks
         places = {name: place for place, name in enumerate(kind.names)}
         self._columns = [
             (name, places[leaf.names[0]], leaf, schema[name], _is_plain(kind, places, leaf, schema))
@@ -116,6 +119,8 @@ class BatchConverter:
                 columns[name] = _as_numpy(arrays[place])
             else:
                 columns[name] = column_of(arrays[place], leaf, field, self._rotates)
+            if name in self._masks:
+                columns[name] = on_values(columns[name], _as_indices)
         return columns
 
 
@@ -145,6 +150,14 @@ def _upright(blobs: Array) -> Array:
     for row in transcoding.turned_rows(flat.tolist()):
         with contextlib.suppress(RowError):  # Decoding it will tell.
             flat[row] = transcoding.portable(flat[row], rotates=True)
+    return flat.reshape(blobs.shape)
+
+
+def _as_indices(blobs: Array) -> Array:
+    flat = blobs.reshape(-1)
+    for row, blob in enumerate(flat.tolist()):
+        with contextlib.suppress(RowError):  # Decoding it will tell.
+            flat[row] = transcoding.colours_as_indices(blob)
     return flat.reshape(blobs.shape)
 
 

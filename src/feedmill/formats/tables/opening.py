@@ -4,7 +4,14 @@ import itertools
 from collections.abc import Sequence
 
 from feedmill import limits
-from feedmill.core.field import IMAGE_ENCODINGS, Field, Schema, is_text, require_columns
+from feedmill.core.field import (
+    IMAGE_ENCODINGS,
+    Field,
+    Schema,
+    is_text,
+    require_columns,
+    split_image_shape,
+)
 from feedmill.core.source import Source
 from feedmill.errors import SchemaError, remedied_by
 from feedmill.formats import sampling
@@ -20,8 +27,10 @@ def open_tables(shards: Sequence[TableShard], request: ReadRequest) -> Source:
         shard.wanted = request.columns
     shards = checked(shards, request)
     source = ShardedSource(shards, table_schema(shards, request))
+    adopted = [(n, field) for n, field in request.schema.items() if source.schema.get(n) == field]
+    masks = sorted(name for name, field in adopted if _has_one_channel(field))
     for shard in shards:
-        shard.dataset_columns = source.schema
+        shard.dataset_columns, shard.masks = source.schema, masks
     return without_bad_rows(source, request, [shard.reading_options() for shard in shards])
 
 
@@ -74,6 +83,10 @@ def table_schema(shards: Sequence[TableShard], request: ReadRequest) -> Schema:
         )
         raise remedied_by(SchemaError(message), "columns")
     return schema
+
+
+def _has_one_channel(field: Field) -> bool:
+    return field.encoding in IMAGE_ENCODINGS and split_image_shape(field)[1][2:] in ((), (1,))
 
 
 def _require_one_unit(shards: Sequence[TableShard], name: str) -> None:

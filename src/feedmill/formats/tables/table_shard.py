@@ -52,6 +52,7 @@ class TableShard(Shard):
         super().__init__(file, sidecar)
         self.wanted: tuple[str, ...] | None = None  # What `open` was given as `columns`.
         self.dataset_columns: Collection[str] | None = None  # Once the schema is settled.
+        self.masks: list[str] = []  # The images of which a palette gives its indices.
         self._copies: Lazy[dict[tuple[Any, ...], Lazy[Taker]]] = Lazy()
         self._scanned_share = 0.0
 
@@ -71,7 +72,13 @@ class TableShard(Shard):
         return None
 
     def cache_entry(self, kind: str, *depends_on: object, version: int) -> cache.CacheEntry:
-        described = type(self).__name__, self.reading_options(), self.is_damaged, depends_on
+        described: tuple[object, ...] = (
+            type(self).__name__,
+            self.reading_options(),
+            self.is_damaged,
+            depends_on,
+        )
+        described += tuple(self.masks)
         digest = hashlib.sha256(ascii(described).encode()).hexdigest()[:16]
         return cache.CacheEntry([self.file], f"{kind}-{digest}", version=version)
 
@@ -118,7 +125,9 @@ class TableShard(Shard):
                 skipped, first = max(0, start - first), first + batch.num_rows
                 if skipped < batch.num_rows:
                     if converter is None or not converter.suits(batch):
-                        converter = BatchConverter(batch.schema, schema, rotates=not self.sidecar)
+                        converter = BatchConverter(
+                            batch.schema, schema, not self.sidecar, self.masks
+                        )
                     read = functools.partial(converter.convert, batch.slice(skipped))
                     yield Chunk(batch.num_rows - skipped, read)
 
