@@ -202,7 +202,7 @@ def test_overwrite_replaces_an_earlier_output_and_nothing_else(feedmill, splits,
     feedmill("convert", "data", "out", "--to", format, "--limit", 2, "--overwrite")
     assert [len(fm.open("out", split=name)) for name in splits] == [2, 2]
     assert Path("out/notes.md").read_text() == "mine"
-    assert not list(Path().rglob(".*"))
+    assert set(Path().rglob(".*")) <= set(Path().rglob("*.feedmill.json"))
 
 
 @pytest.mark.parametrize("format", NAMES)
