@@ -28,12 +28,9 @@ def _composed(names: list[str]) -> list[str]:
 
 def _tidy(names: Sequence[str]) -> list[str]:
     """Windows turns the slashes, and `1.jpg#2` is one of several lines about an image."""
-    joined, names = "".join(names), list(map(str.strip, names))
-    if "#" in joined:
+    if "#" in "".join(names):
         names = list(map(without_line_number, names))
-    if "/" in joined or "\\" in joined:
-        names = [name.replace("\\", "/").removeprefix("./").lstrip("/") for name in names]
-    return _composed(names)
+    return _composed([n.strip().replace("\\", "/").removeprefix("./").lstrip("/") for n in names])
 
 
 def _stem(path: str) -> str:
@@ -70,7 +67,9 @@ class NameIndex:
 
     def _ends(self, depth: int, form: _Form) -> list[str]:
         images = self.images.select(self._rows)
-        ends = images.names.tolist() if form == "whole" else self._stems
+        ends = images.names.tolist()
+        if form != "whole":
+            ends = [name.rpartition(".")[0] or name for name in ends]
         if depth:
             starts = [
                 "/".join([*self._above, *parts, ""][-depth - 1 :]) for parts in images.folders
@@ -79,15 +78,8 @@ class NameIndex:
         return list(map(_key, _composed(ends))) if form == "key" else _composed(ends)
 
     @functools.cached_property
-    def _stems(self) -> list[str]:
-        return [name.rpartition(".")[0] or name for name in self.images.names[self._rows].tolist()]
-
-    @functools.cached_property
     def _keys(self) -> set[str]:
-        """Of `_key`'s work, only that on numbers needs a call for each."""
-        keys = set(map(str.lower, _composed(self._stems)))
-        keys.update(map(_key, list(filter(str.isdigit, keys))))
-        return keys
+        return set(self._ends(0, "key"))
 
     def knows(self, name: str) -> bool:
         """Whether some image is called so, in any folder and with any suffix."""
@@ -100,7 +92,7 @@ class NameIndex:
         converted. So those parts, and case, are let go, but only if nothing fits otherwise.
         """
         paths = _tidy(names)
-        folders = {p[: p.rfind("/") + 1] for p in paths} if "/" in "".join(paths) else {""}
+        folders = {path[: path.rfind("/") + 1] for path in paths}
         shared = wrappers_of({tuple(folder.split("/")[:-1]) for folder in folders})
         cuts = [0]
         for name in shared:
@@ -109,7 +101,7 @@ class NameIndex:
                 cuts.append(cuts[-1] + len(name) + 1)
         for is_strict in (True, False):
             for cut in cuts:
-                ends = [path[cut:] for path in paths] if cut else paths
+                ends = [path[cut:] for path in paths]
                 if any(found := self._all_fitting(ends, is_strict)):
                     return self._completed(found, ends)
         return found
@@ -118,10 +110,7 @@ class NameIndex:
         """Most names are spelled just as their images are, and in the way of the first."""
         first = next(iter(paths), "")
         exact = self._table(first.count("/"), "whole" if is_image_name(first) else "stem")
-        found = list(map(exact.get, paths, itertools.repeat(())))
-        if all(found):
-            return found
-        return [rows or self._fitting(p, is_strict) for rows, p in zip(found, paths, strict=True)]
+        return [exact.get(path) or self._fitting(path, is_strict) for path in paths]
 
     def _completed(self, found: list[Rows], paths: list[str]) -> list[Rows]:
         """A name in another case, or with another suffix, takes an image that no other has."""
@@ -148,11 +137,8 @@ class NameIndex:
 
 def images_meant(candidates: Sequence[Rows], is_allowed: Array | None = None) -> Ints:
     """For each name its image's row, NO_IMAGE or SEVERAL_IMAGES."""
-    rows = np.fromiter(itertools.chain.from_iterable(candidates), np.int64)
-    names = np.repeat(np.arange(len(candidates)), np.fromiter(map(len, candidates), np.int64))
     if is_allowed is not None:
-        rows, names = rows[is_allowed[rows]], names[is_allowed[rows]]
-    meant = np.full(len(candidates), NO_IMAGE, np.int64)
-    meant[names] = rows
-    meant[np.bincount(names, minlength=len(meant)) > 1] = SEVERAL_IMAGES
-    return meant
+        allowed = is_allowed.tolist()
+        candidates = [[row for row in rows if allowed[row]] for rows in candidates]
+    meant = [SEVERAL_IMAGES if len(r) > 1 else r[0] if r else NO_IMAGE for r in candidates]
+    return np.array(meant, np.int64)
