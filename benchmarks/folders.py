@@ -49,6 +49,7 @@ def feedmill(library, root):
 
 def timed(opener, module, root):
     library = importlib.import_module(module)
+    getattr(library, "open", None)  # feedmill imports a function when it is first named.
     before, started = peak_memory(), time.perf_counter()
     opened = opener(library, root)
     return time.perf_counter() - started, peak_memory() - before, len(opened)

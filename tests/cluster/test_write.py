@@ -24,7 +24,12 @@ def numbers(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "shards"),
-    [("a.tfrecord", 3), ("a.tfrecord.gz", 2), ("a.tfrecord", None), ("a.parquet", 3)],
+    [
+        ("a.tfrecord", 3),
+        ("a.tfrecord.gz", 2),
+        ("a.tfrecord", None),
+        *((f"a.{suffix}", 2) for suffix in ("parquet", "arrow", "tar", "jsonl", "csv", "npz")),
+    ],
 )
 def test_the_files_equal_a_local_run(on_ray, numbers, blind_driver, tmp_path, name, shards):
     def by_batch(batch, seeds):  # Any other division into batches would change its result.
@@ -114,8 +119,8 @@ def test_a_shard_that_the_driver_cannot_see_is_not_published(on_ray, tmp_path):
 
 def test_refusals(on_ray, tmp_path):
     dataset = fm.from_arrays(x=[1])
-    with pytest.raises(ValueError, match="csv format has no shards"):
-        on_ray.write(dataset, tmp_path / "a.csv")
+    with pytest.raises(ValueError, match="idx format has no shards"):
+        on_ray.write(dataset, tmp_path / "a", format="idx")
     on_ray.write(dataset, tmp_path / "a.tfrecord")
     with pytest.raises(FileExistsError):
         on_ray.write(dataset, tmp_path / "a.tfrecord", shards=2)
@@ -140,7 +145,7 @@ def test_convert(cluster, tmp_path):
 
 
 def test_convert_finds_the_cluster_and_words_a_refusal(cluster, numbers, tmp_path):
-    result = convert(tmp_path / "in", tmp_path / "a.csv", "--ray")
+    result = convert(tmp_path / "in", tmp_path / "a", "--to", "idx", "--ray")
     assert result.returncode == 1 and "feedmill: error: Ray writes a shard" in result.stderr
 
 
