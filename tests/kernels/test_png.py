@@ -77,3 +77,28 @@ def test_a_range_outside_the_buffer_is_refused(run):
     out, done = np.zeros((1, 1, 1, 1), np.uint8), np.zeros(1, bool)
     with pytest.raises(ValueError, match="do not fit"):
         run.decode_pngs(b"abc", np.array([1]), np.array([3]), b"", 1, 1, out, done)
+
+
+@pytest.mark.parametrize("width", [1, 2, 4, 255, 256, 257, 900])
+def test_deflated_runs_are_zlib_streams(run, width):
+    rng = np.random.default_rng(width)
+    longest = rng.integers(1, 300, 60)
+    rows = [rng.integers(0, 256, width).repeat(rng.integers(1, n + 1, width)) for n in longest]
+    rows = np.array([row[:width] for row in [*rows, rng.permutation(width)]], np.uint8)
+    (out, twins_out), (sizes, twins_sizes) = np.zeros((2, 61, 200), "u1"), np.zeros((2, 61), "i8")
+    run.deflate_runs(rows, out, sizes)
+    twins.deflate_runs(rows, twins_out, twins_sizes)
+    assert sizes.tolist() == twins_sizes.tolist()
+    assert np.count_nonzero(sizes) > 50 and bool(sizes[-1]) == (width < 200)
+    for number in np.flatnonzero(sizes):
+        stream = out[number, : sizes[number]].tobytes()
+        assert zlib.decompress(stream) == rows[number].tobytes()
+        assert stream == twins_out[number, : sizes[number]].tobytes()
+
+
+def test_a_run_of_every_length_is_deflated(run):
+    rows = np.tri(257, dtype=np.uint8) * np.uint8(200)
+    out, sizes = np.zeros((257, 32), np.uint8), np.zeros(257, np.int64)
+    run.deflate_runs(rows, out, sizes)
+    streams = [out[number, :size].tobytes() for number, size in enumerate(sizes)]
+    assert b"".join(map(zlib.decompress, streams)) == rows.tobytes()

@@ -22,6 +22,7 @@ _CHANNELS = {0: 1, 2: 3, _PALETTE: 3, 4: 2, 6: 4}
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
 _MOST_PIXELS_PER_BYTE = 8 * 1032  # One bit each, at the best ratio that deflate can reach.
 _SUB_FILTER = 1
+_SMALL_IMAGE, _SHORT_STREAM = 2048, 384  # Bytes.
 _PALETTE_CHUNKS = (b"PLTE", b"tRNS", b"bKGD", b"hIST", b"sBIT", b"iCCP")
 
 
@@ -117,9 +118,19 @@ def encode(stack: Array) -> list[bytes]:
     """Each image of a uint8 or uint16 stack `(n, height, width, channels)`."""
     height, width, channels = stack.shape[1:]
     head, end = _head(height, width, channels, 8 * stack.itemsize), _chunk(b"IEND", b"")
-    # zlib, since isal's output varies with the CPU. Higher levels gain little on images.
-    streams = (zlib.compress(view(lines), 1) for lines in _filtered(stack))
+    streams = _deflated(_filtered(stack), is_grey=channels * stack.itemsize == 1)
     return [head + _chunk(b"IDAT", stream) + end for stream in streams]
+
+
+def _deflated(images: Array, is_grey: bool) -> list[bytes]:
+    """On a small grey image that is mostly runs, zlib takes far longer and saves few bytes."""
+    rows = images.reshape(len(images), -1)
+    short, sizes = np.empty((len(rows), _SHORT_STREAM), np.uint8), np.zeros(len(rows), np.int64)
+    if is_grey and rows.shape[1] <= _SMALL_IMAGE:
+        kernels.run.deflate_runs(rows, short, sizes)
+    streams = kernels.run.slice_bytes(short, np.arange(len(rows)) * _SHORT_STREAM, sizes)
+    # zlib, since isal's output varies with the CPU. Higher levels gain little on images.
+    return [stream or zlib.compress(view(rows[n]), 1) for n, stream in enumerate(streams)]
 
 
 def _filtered(stack: Array) -> Array:

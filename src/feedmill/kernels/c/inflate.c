@@ -155,7 +155,7 @@ static bool read_stored(bit_reader *in, fm_bytes out, size_t *filled) {
     return true;
 }
 
-static uint32_t adler32(fm_bytes bytes) {
+uint32_t fm_adler32(fm_bytes bytes) {
     uint64_t low = 1, high = 0;
     for (size_t at = 0; at < bytes.size; at += 4096) {
         int16_t count = (int16_t)(bytes.size - at < 4096 ? bytes.size - at : 4096);
@@ -196,5 +196,5 @@ bool fm_inflate(fm_bytes stream, fm_bytes out) {
                                  : kind == 2 && read_codes(&in, &codes) && read_block(&in, &codes, out, &filled);
         if (!sound || in.at > in.end) return false;
     }
-    return filled == out.size && fm_load32_big(stream.data + (in.at + 7) / 8) == adler32(out);
+    return filled == out.size && fm_load32_big(stream.data + (in.at + 7) / 8) == fm_adler32(out);
 }

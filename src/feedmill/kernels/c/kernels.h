@@ -118,6 +118,7 @@ fm_status fm_encode_examples(const fm_column *columns, size_t column_count, fm_b
 /* inflate.c: whether the stream is sound and fills `out` exactly. Both have slack after them. */
 enum { FM_INFLATE_SLACK = 16 };
 void fm_inflate_init(void);
+uint32_t fm_adler32(fm_bytes bytes);
 bool fm_inflate(fm_bytes stream, fm_bytes out);
 
 /* files.c */
@@ -144,6 +145,9 @@ fm_status fm_warp_images(fm_list images, fm_ints shapes, fm_ints steps);
 
 /* colours.c */
 fm_status fm_adjust_colours(fm_list images, fm_ints shapes, fm_ints kinds, fm_bytes amounts);
+
+/* deflate.c */
+fm_status fm_deflate_runs(fm_bytes rows, fm_bytes out, fm_ints sizes);
 
 /* png.c */
 void fm_png_init(void);

@@ -266,6 +266,15 @@ BINDING(normalize_pixels) {
     return nothing(status);
 }
 
+BINDING(deflate_runs) {
+    Py_buffer v[3];
+    fm_status status;
+    if (!PyArg_ParseTuple(args, "y*w*w*", &v[0], &v[1], &v[2])) return NULL;
+    WITHOUT_GIL(status = fm_deflate_runs(as_bytes(v[0]), as_bytes(v[1]), as_ints(v[2])));
+    RELEASE(v);
+    return nothing(status);
+}
+
 BINDING(scale_pixels) {
     Py_buffer v[2];
     fm_status status;
@@ -417,6 +426,7 @@ static PyMethodDef methods[] = {
     METHOD(normalize_pixels),
     METHOD(scale_pixels),
     METHOD(decode_pngs),
+    METHOD(deflate_runs),
     METHOD(write_files),
     METHOD(order_paths),
     METHOD(stamp_files),

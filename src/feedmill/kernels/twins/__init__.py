@@ -2,6 +2,7 @@
 
 from feedmill.kernels.twins.colours import adjust_colours
 from feedmill.kernels.twins.crop import crop_pixels
+from feedmill.kernels.twins.deflate import deflate_runs
 from feedmill.kernels.twins.example_decode import decode_examples, locate_steps, read_values
 from feedmill.kernels.twins.example_encode import encode_examples
 from feedmill.kernels.twins.files import read_files, stamp_files, write_files
@@ -23,6 +24,7 @@ __all__ = [
     "crop_pixels",
     "decode_examples",
     "decode_pngs",
+    "deflate_runs",
     "encode_examples",
     "find_header",
     "frame_records",
