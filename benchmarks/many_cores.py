@@ -59,7 +59,8 @@ def recipe(inputs, copies=1):
     if not (inputs / "photos").exists():
         photos.make(photos.write_folder, inputs, "photos")
     crop, flip = photos.RECIPE
-    return fm.concat([fm.open(inputs / "photos")] * copies).map(crop).map(flip)
+    folder = fm.open(inputs / "photos")
+    return folder.select(np.tile(np.arange(len(folder)), copies)).map(crop).map(flip)
 
 
 def python_map(inputs):
@@ -115,11 +116,11 @@ def threads(options):
 
 
 def spin(options):
-    """What `gil` samples: one thread that does it all, in the tasks that 16 would have."""
+    """What `gil` samples: one thread that does it all, in the tasks that so many would have."""
     make, shuffle = JOBS[options.jobs[0]]
     dataset = make(options.inputs)
     dataset[0]
-    loader = fm.Loader(dataset, BATCH, shuffle=shuffle, workers=16)
+    loader = fm.Loader(dataset, BATCH, shuffle=shuffle, workers=options.workers)
     loader._pace.limits = lambda: PoolSize(0, 0)
     for step, _ in enumerate(itertools.chain.from_iterable(itertools.repeat(loader))):
         if step == 4:  # An epoch's first batches are made in smaller pieces.
@@ -132,6 +133,7 @@ def gil(options):
     print("| job | share of the working time that holds the GIL | samples |\n|---|---:|---:|")
     for name in options.jobs:
         command = [sys.executable, "-m", __spec__.name, "spin", name, f"--inputs={options.inputs}"]
+        command.append(f"--workers={options.workers}")
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
             try:
                 next(line for line in child.stdout if line == "ready\n")
@@ -228,6 +230,7 @@ def main():
     parser.add_argument("jobs", nargs="*", default=list(JOBS), help=f"of {', '.join(JOBS)}")
     parser.add_argument("--inputs", type=Path, default=Path("build/bench/stand-in"))
     parser.add_argument("--seconds", type=float, default=5, help="for each figure (default 5)")
+    parser.add_argument("--workers", type=int, default=16, help="whose tasks gil runs (default 16)")
     parser.add_argument("--device", default="cuda", help="to train on (default cuda)")
     parser.add_argument("--batch-size", type=int, default=BATCH, help="in training")
     parser.add_argument("--steps", type=int, default=80, help="of training, timed (default 80)")
