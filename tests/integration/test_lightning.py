@@ -70,8 +70,9 @@ def test_one_rank_finishes_the_epoch_of_two(ranks):
     assert sorted(before + after[:14]) == sorted(after[14:]) == ALL
 
 
-def test_an_epoch_that_is_cut_short_on_more_ranks_is_told(ranks):
-    assert all("epoch 1 was resumed on more ranks" in rank["on more ranks"] for rank in ranks)
+@pytest.mark.parametrize("change", ["on more ranks", "with larger batches"])
+def test_an_epoch_that_is_cut_short_is_told(ranks, change):
+    assert all("epoch 1 was resumed midway and left" in rank[change] for rank in ranks)
 
 
 def test_the_manual_logs_the_accuracy_of_all_rows(ranks):

@@ -49,11 +49,11 @@ class Resumption:
                 self._lead += 1
                 self._first = dataclasses.replace(first, is_in_use=False)
                 return self._first
-            if saved.position and saved.world_size < batching.world_size:
+            if saved.position and saved.epoch == first.epoch:  # A state holds no batch size.
                 warn(
-                    f"epoch {first.epoch} was resumed on more ranks and left before its end. "
-                    "Lightning counts the earlier ranks' batches towards the shorter epoch; to "
-                    "lose no rows, add ranks at a checkpoint from an epoch's end."
+                    f"epoch {first.epoch} was resumed midway and left before its end. On more "
+                    "ranks or with larger batches, Lightning counts the earlier batches towards "
+                    "the shorter epoch; to lose no rows, change them at an epoch's end."
                 )
         return Cursor(epoch)
 

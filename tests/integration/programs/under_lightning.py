@@ -144,6 +144,15 @@ try:
     fit(*RUNS["epochs"], checkpoint="one rank")
 except FeedmillWarning as warning:
     results["on more ranks"] = str(warning)
+try:
+    fit(
+        lambda: feedmill.torch.Loader(DATA, 6, shuffle=True),
+        {"max_epochs": 3},
+        None,
+        "epochs batch 4",
+    )
+except FeedmillWarning as warning:
+    results["with larger batches"] = str(warning)
 
 torch.distributed.barrier()
 torch.distributed.destroy_process_group()
