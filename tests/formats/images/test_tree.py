@@ -71,6 +71,7 @@ def test_a_picture_beside_a_wrapper_of_splits_is_left_out(tmp_path):
     [
         ("a/train/1.png a/test/1.png b/train/1.png b/test/1.png", "{label}/{split}"),
         ("color/a/1.png color/b/1.png grey/a/1.png grey/b/1.png", "the same folders"),
+        ("art/a/1.png art/b/1.png art/c/1.png toy/a/1.png toy/b/1.png", "folders, 'a', 'b'\\."),
         ("images_1/1.png images_2/2.png", "do not sound so"),
         ("train_1.png test_1.png", "one split"),
         ("1.png 1_mask.png", 'layout="pairs"'),

@@ -166,11 +166,11 @@ def _doubt(tree: Tree) -> str | None:
             f'{taken}, though their names do not sound so. Pass layout="classes" to accept that, '
             'or layout="unlabelled", or pattern= to choose among them.'
         )
-    first, *others = (_branches(inside) for inside in below.values())
-    if len(first) < 2 or not others or any(other != first for other in others):
+    shared = set.intersection(*map(_branches, below.values()))
+    if len(shared) < 2:
         return None
-    pattern = "{label}/{split}/**" if all(map(split_in, first)) else "*/{label}/**"
+    pattern = "{label}/{split}/**" if all(map(split_in, shared)) else "{group}/{label}/**"
     return (
-        f"{taken}, but each holds the same folders, {listed(sorted(first), 3)}. Pass "
+        f"{taken}, but each holds the same folders, {listed(sorted(shared), 3)}. Pass "
         f'layout="classes" to accept that, or a pattern such as pattern="{pattern}".'
     )
