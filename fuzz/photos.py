@@ -61,7 +61,6 @@ class Jpeg:
         return [encoded(pixels, format="jpeg", quality=93, **kind) for kind in kinds]
 
     def check(self, data):
-        assert kernels.jpeg_decoder() == "libjpeg-turbo", "the sanitized decoder did not load"
         agreed(jpeg.frames_of, [data])
         frames = jpeg.frames_of([data])
         size = frames[0, :2].tolist()

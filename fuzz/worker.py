@@ -25,6 +25,7 @@ def _give_up(*_):
 
 def main(name, folder, seconds):
     assert kernels.active() == "native", "the sanitized kernels did not load"
+    assert kernels.jpeg_decoder() == "libjpeg-turbo", "the sanitized decoder did not load"
     harness, corpus = HARNESSES[name], folder / "corpus" / name
     corpus.mkdir(parents=True, exist_ok=True)
 
