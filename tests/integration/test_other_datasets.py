@@ -84,8 +84,11 @@ def test_a_hugging_face_dataset(oracle):
     assert ds["ids"].tolist() == columns["ids"]
     assert ds[[7, 5]]["about/name"].tolist() == ["n7", "n5"]
     assert np.array_equal(ds[5]["image"], photo(5).convert("RGB"))
-    shuffled = theirs.shuffle(seed=0).with_format("numpy")
+    arrays = theirs.with_format("numpy")
+    shuffled = arrays.select(range(6, 100)).shuffle(seed=0)
     assert fm.from_indexable(shuffled)["label"].tolist() == list(shuffled["label"])
+    with pytest.raises(fm.SchemaError, match="column 'image'"):  # Grey, or a palette's indices?
+        fm.from_indexable(arrays.select([4, 5]))
     doubled = theirs.with_transform(lambda rows: {"twice": [2 * n for n in rows["label"]]})
     assert fm.from_indexable(doubled)[:3]["twice"].tolist() == [0, 2, 0]
 
