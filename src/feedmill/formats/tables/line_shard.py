@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
@@ -49,7 +50,7 @@ class BadRowsError(Exception):
         self.remedies = remedies
 
 
-class LineShard(TableShard):
+class LineShard(TableShard, ABC):
     """A format overrides `parse`, and `rows_in` if some records are no rows.
 
     Open such shards with `with_schema`. Rows are parsed when they are read, so a bad one is an
@@ -70,9 +71,9 @@ class LineShard(TableShard):
     def rows_in(self, records: Records) -> Records:
         return records
 
+    @abstractmethod
     def parse(self, records: Records, schema: Schema) -> Batch:
         """Some rows, at least one, in types that fit the schema. Raises BadRowsError."""
-        raise NotImplementedError
 
     def convert(self, parsed: Any, start: int, stop: int, schema: Schema) -> Batch | None:
         """Some rows from what `survey` kept of a piece, or None to have them parsed again."""

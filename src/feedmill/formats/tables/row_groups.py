@@ -4,6 +4,7 @@ import collections
 import contextlib
 import json
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterator, Sequence
 from typing import Any
 
@@ -89,7 +90,7 @@ class _Unpacked:
         check_held(size // max(1, rows), self._file)
 
 
-class RowGroupShard(TableShard):
+class RowGroupShard(TableShard, ABC):
     """A format overrides `arrow_schema`, `group_sizes` and `read_group`."""
 
     scans_past_damage = declares_columns = True
@@ -102,18 +103,19 @@ class RowGroupShard(TableShard):
         self._content: Lazy[File] = Lazy()
         self._schema: Lazy[pa.Schema] = Lazy()
 
+    @abstractmethod
     def arrow_schema(self) -> pa.Schema:
-        raise NotImplementedError
+        """The columns as the file stores them."""
 
+    @abstractmethod
     def group_sizes(self) -> Ints:
         """The number of rows in each group."""
-        raise NotImplementedError
 
+    @abstractmethod
     def read_group(
         self, source: ArrowInput, number: int, leaves: Sequence[Leaf]
     ) -> Generator[pa.RecordBatch]:
         """A group's rows, with at least these leaves. pyarrow's errors need no translation."""
-        raise NotImplementedError
 
     def surveys_from_metadata(
         self, leaves: Sequence[Leaf]

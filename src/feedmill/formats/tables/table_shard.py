@@ -64,6 +64,8 @@ class TableShard(Shard):
         `columns` are names as in a batch, such as `a/b`, or None for all; more may come. Batches
         may differ in their types and columns. Give an empty one if there are no rows. Errors are
         FormatErrors, and after `recover` the damaged rows are left out.
+
+        It is not abstract, since a `LineShard` has a scan and a survey of its own.
         """
         raise NotImplementedError
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Generator
 
 import numpy as np
@@ -18,14 +19,14 @@ from feedmill.storage.files import File
 from feedmill.storage.unpacked import has_unpacked_copy, seekable
 
 
-class ExampleShard(Shard):
+class ExampleShard(Shard, ABC):
     """It gives records. The Source decodes them, since one call serves those of many files."""
 
     _record_size = 0
 
+    @abstractmethod
     def sound_records(self) -> Generator[Records]:
         """The checked records in order, less any damage that is skipped."""
-        raise NotImplementedError
 
     def survey(self, most_bytes: int | None) -> ExampleSurvey:
         """What the records hold: all of them, or about so many bytes."""
