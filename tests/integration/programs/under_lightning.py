@@ -97,8 +97,8 @@ def fit(make, limits, save_as=None, checkpoint=None, save_at_end=None):
     return {"weights": weights} | {n: getattr(model, n) for n in ("trained", "validated", "saved")}
 
 
-def maker(kind=feedmill.torch.Loader, **options):
-    return lambda **more: kind(DATA, 4, **{"shuffle": True} | options | more)
+def maker(kind=feedmill.torch.Loader, batch_size=4, **options):
+    return lambda **more: kind(DATA, batch_size, **{"shuffle": True} | options | more)
 
 
 RUNS = {
@@ -140,19 +140,14 @@ if last.global_rank == 0:
     state.update(world_size=1, position=8)
     torch.save(checkpoint, FOLDER / "one rank")
 torch.distributed.barrier()
-try:
-    fit(*RUNS["epochs"], checkpoint="one rank")
-except FeedmillWarning as warning:
-    results["on more ranks"] = str(warning)
-try:
-    fit(
-        lambda: feedmill.torch.Loader(DATA, 6, shuffle=True),
-        {"max_epochs": 3},
-        None,
-        "epochs batch 4",
-    )
-except FeedmillWarning as warning:
-    results["with larger batches"] = str(warning)
+for change, make, saved in [
+    ("on more ranks", maker(), "one rank"),
+    ("with larger batches", maker(batch_size=6), "epochs batch 4"),
+]:
+    try:
+        fit(make, {"max_epochs": 3}, checkpoint=saved)
+    except FeedmillWarning as warning:
+        results[change] = str(warning)
 
 torch.distributed.barrier()
 torch.distributed.destroy_process_group()
